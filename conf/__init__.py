@@ -1,0 +1,1 @@
+"""The YAML tree, shipped inside the package as `experiments.conf`."""

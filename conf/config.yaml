@@ -1,0 +1,79 @@
+# Later entries win: a task overrides this file, a recipe the task, the command line everything.
+defaults:
+  - _self_
+  - optimizer: adamw
+  - schedule: linear
+  - tuning: full
+  - strategy: auto
+  - model: bert_base
+  - task: demo
+  - data: null
+  - recipe: null
+  - override hydra/help: experiments
+  - override hydra/sweeper: grid
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+mode: train # train, eval, predict, export, score, prepare or check
+seed: 0
+output_dir: outputs
+cache_dir: null # the user's cache folder, or <output_dir>/.cache when that is remote
+run: null # a run's folder
+checkpoint: best # best, last or a step
+output: null # where predict and export write
+export: false # export straight after training
+export_format: all # all (those that the model has), saved_model or huggingface
+predictions: null # the file that mode=score scores
+tag: null # a label that makes this a different run
+fresh: false # start anew although this run exists
+
+data:
+  path: null # a folder or archive in the set's own layout
+  train: null # files or globs, split by split
+  eval: null
+  test: null
+  sample: false # what data=sample sets
+  download: null # true or false answers ahead whether to download
+  limit: null # at most so many examples per split
+  holdout: 0.1 # share of train held out when there is no validation set
+  seed: 0 # of limit and holdout
+  encoding: utf-8
+  quoted: null # whether quotes in a tab-separated file enclose fields; null looks at the file
+  sheet: null # of a workbook
+
+trainer:
+  loop: custom # custom (Orbit) or fit (Keras)
+  epochs: 3
+  steps: null # wins over epochs
+  batch_size: ${oc.select:suggested.task_batch_size,32} # across all replicas
+  batch_tokens: null # batches by token count; wins over batch_size
+  eval_batch_size: null # null: batch_size
+  accumulate: 1 # splits each batch into so many parts
+  steps_per_loop: null # null: about two seconds' worth
+  log_every: null # null: a hundredth of the run, at most 100 steps
+  eval_every: null # null: every epoch
+  checkpoint_every: null # null: at each evaluation, and every ten minutes
+  keep_checkpoints: 2 # besides the best
+  metric: null # null: the task's main metric; also loss or train_loss
+  patience: null # evaluations without gain before stopping
+  eval_limit: null # examples in the evaluations along the way
+  callbacks: [] # Keras callbacks: a dotted path, or {_target_: path, argument: value}
+  profile: null # [first, last] step to profile
+  precision: auto # auto, float32, bfloat16 or float16
+  xla: false # a TPU always uses it
+  eager: false
+
+# What the chosen tuning method, model and task recommend; the first of them that speaks is taken.
+suggested:
+  lr: ${oc.select:suggested.tuning_lr,${oc.select:suggested.model_lr,${oc.select:suggested.task_lr,2e-5}}}
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${sweep_folder:${output_dir}}/${now:%Y%m%d-%H%M%S-%f}
+    subdir: ${hydra.job.num}
+  job:
+    name: experiments
+    chdir: false

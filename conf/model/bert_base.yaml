@@ -1,0 +1,10 @@
+# @package _global_
+model:
+  kind: encoder
+  source: google-bert/bert-base-uncased # a Hub id, a folder or an earlier run
+  revision: null
+  pretrained: true
+  dropout: null # null: as in the model's own config
+  head_dropout: null
+  vocab: null # a vocab.txt to use instead of the model's own
+  lowercase: null # null: as the model's tokenizer says

@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - override /model: distilbert
+task:
+  _target_: experiments.tasks.classification.classify.Classify
+  kind: classes # classes, regression or multilabel
+  text: text # column names
+  text_pair: null
+  label: label
+  id: null # null: a column called id if there is one, else the row's number
+  separator: null # between a row's labels; null: a comma, semicolon or bar
+  class_weights: null # balanced, or {label: weight}
+  max_length: 256
+  eval_max_length: null # null: max_length
+  keep: first # of a long text: first, last or both_ends
+  head: cls # cls, max_mean or the dotted path of your own

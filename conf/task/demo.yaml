@@ -1,0 +1,14 @@
+# @package _global_
+# Routes short, model-written support messages to one of four teams.
+defaults:
+  - override /model: bert_tiny
+task:
+  _target_: experiments.tasks.classification.demo.Demo
+  max_length: 64
+  eval_max_length: null
+  keep: first
+  head: cls
+trainer:
+  epochs: 12
+suggested:
+  task_batch_size: 16

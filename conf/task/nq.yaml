@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  - override /model: bert_large_squad
+task:
+  _target_: experiments.tasks.qa.nq.NaturalQuestions
+  max_length: 512
+  eval_max_length: null # null: max_length
+  doc_stride: 128 # the step between windows, not their overlap
+  max_query_length: 64
+  max_answer_length: 30
+  max_contexts: 48 # counts the empty first one
+  max_position: 50
+  skip_nested_contexts: true
+  include_unknowns: 0.02 # share of the training windows without an answer that is kept
+trainer:
+  epochs: 1
+suggested:
+  task_lr: 3.0e-5

@@ -1,0 +1,13 @@
+# @package _global_
+task:
+  _target_: experiments.tasks.qa.squad.Squad
+  version: null # 1.1 or 2.0; null: as the data is, and 1.1 from the Hub
+  max_length: 384
+  eval_max_length: null # null: max_length
+  doc_stride: 128 # the step between windows, not their overlap
+  max_query_length: 64
+  max_answer_length: 30
+trainer:
+  epochs: 2
+suggested:
+  task_lr: 3.0e-5

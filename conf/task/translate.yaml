@@ -1,0 +1,23 @@
+# @package _global_
+defaults:
+  - override /model: transformer_base
+  - override /optimizer: adam
+  - override /schedule: noam
+task:
+  _target_: experiments.tasks.translation.translate.Translate
+  source_lang: en
+  target_lang: de
+  vocab_size: 8000 # at most; shared by both languages
+  max_length: 256 # longer training pairs are skipped, longer sources cut
+  eval_max_length: null # null: max_length
+  label_smoothing: 0.1
+  beam_size: 4
+  length_penalty: 0.6
+  extra_length: 50 # a translation may be so many pieces longer than its source
+optimizer:
+  beta2: 0.997
+  epsilon: 1.0e-9
+trainer:
+  epochs: 20
+  batch_tokens: ${oc.select:suggested.model_batch_tokens,2048}
+  eval_batch_size: 64

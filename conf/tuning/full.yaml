@@ -1,0 +1,3 @@
+method: full
+size: null
+init_scale: null

@@ -1,0 +1,7 @@
+# @package _global_
+tuning:
+  method: lora
+  size: 8 # rank of the updates to the query and value kernels
+  init_scale: 0.02 # deviation of the down kernel at the start; the up kernel starts at zero
+suggested:
+  tuning_lr: 1.0e-3

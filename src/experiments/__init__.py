@@ -1,0 +1,22 @@
+"""Config-driven fine-tuning of Transformer models on TensorFlow.
+
+The names in `__all__`, and those in `experiments.extend`, are the public Python API.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from experiments.errors import Interrupted, RunFailed, UserError
+
+if TYPE_CHECKING:
+    from experiments.api import Result, TrainedModel, load, run
+
+__all__ = ["Interrupted", "Result", "RunFailed", "TrainedModel", "UserError", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports the API on first use, so that the commands start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'experiments' has no attribute {name!r}")
+    from experiments import api
+
+    return getattr(api, name)

@@ -1,0 +1,73 @@
+"""What a person sees on standard error: log lines and progress."""
+
+import logging
+import re
+import sys
+import time
+from typing import Self
+
+log = logging.getLogger("experiments")
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+SECONDS_BETWEEN_LINES = 15
+
+
+def printable(text: str) -> str:
+    """The text with escape sequences spelled out, so that data cannot drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+        print(erase_bar + prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def start_logging() -> None:
+    """Shows INFO and above. DEBUG lines reach only a run's own log."""
+    if not any(isinstance(handler, _Console) for handler in log.handlers):
+        log.addHandler(_Console(logging.INFO))
+        log.setLevel(logging.DEBUG)
+        log.propagate = False
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+class Progress:
+    """A bar with the time left on a terminal; elsewhere a plain line now and then."""
+
+    def __init__(self, title: str, unit: str, total: int | None = None, done: int = 0) -> None:
+        from tqdm import tqdm
+
+        self._title, self._unit, self._total = title, unit, total
+        self._first = self._done = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = tqdm(
+            desc=title, unit=f" {unit}", total=total, initial=done, leave=False, disable=None, delay=0.5
+        )
+
+    def advance(self, amount: int, remark: str = "") -> None:
+        self._done += amount
+        self._bar.set_postfix_str(remark, refresh=False)
+        self._bar.update(amount)
+        now = time.monotonic()
+        if now - self._last_line < SECONDS_BETWEEN_LINES:
+            return
+        self._last_line = now
+        parts = [f"{self._done:,} {self._unit}", remark]
+        if self._total and self._done > self._first:
+            left = (now - self._started) * (self._total - self._done) / (self._done - self._first)
+            parts = [f"{self._done:,}/{self._total:,} {self._unit}", remark, f"{duration(left)} left"]
+        level = logging.INFO if self._bar.disable else logging.DEBUG
+        log.log(level, "%s: %s", self._title, ", ".join(filter(None, parts)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()

@@ -1,0 +1,1 @@
+"""Finding and reading files, the feature cache, batching and packing."""

@@ -1,0 +1,54 @@
+"""What passes between a task and the feature cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+
+@dataclass(frozen=True)
+class Split:
+    """A part of the data, and where it is."""
+
+    name: str  # train, eval or test, perhaps with an ending: eval_mismatched
+    files: tuple[str, ...]
+    member: str = ""  # which part of the files, where they hold several
+    labelled: bool = True  # false where that is known without reading
+    share: Literal["all", "kept", "held_out"] = "all"
+    limit: int | None = None
+
+    @property
+    def is_train(self) -> bool:
+        return self.name == "train"
+
+    @property
+    def is_test(self) -> bool:
+        """Every row of a test split gets a prediction, whether or not it has a text or a label."""
+        return self.name.startswith("test")
+
+
+class Skipped(NamedTuple):
+    """Stands for an input that cannot be used, so that it is counted."""
+
+    reason: str  # completes "3 rows ..."
+    where: str
+
+
+class Feature(NamedTuple):
+    """One sequence for the model."""
+
+    tokens: Sequence[int]
+    first_length: int  # where the second segment starts; in translation, where the target does
+    targets: Sequence[float]  # as many for every feature of a task
+
+
+@dataclass
+class Encoded:
+    """One of the user's examples, ready for the model."""
+
+    features: list[Feature]
+    note: dict[str, Any] = field(default_factory=dict)  # what decoding and scoring need, as JSON
+    length: int = 0  # in tokens, before any were cut
+    labelled: bool = True
+    text: str = ""  # to find examples that occur in two splits
+    groups: Sequence[str] = ()  # its classes, to report their balance
+    remarks: Sequence[str] = ()  # counted and reported, such as "truncated"

@@ -1,0 +1,187 @@
+"""Decides ahead, from the stored lengths alone, which features each step takes and where they go.
+
+An epoch's order depends only on the seed and the epoch's number, so any step can be planned without
+running those before it. A step is cut into parts, one per replica and accumulation, and each part's
+features are packed into as few rows as will hold them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from experiments.data.features import HEADER, Features
+
+BLOCK_NUMBERS = 2**26  # int32 values held in memory at a time: 256 MB
+
+
+class Block(NamedTuple):
+    """Steps that draw on the same shards, which are in memory together."""
+
+    shards: np.ndarray
+    features: np.ndarray  # of all its steps, in order
+    step_sizes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Batching:
+    features: Features
+    size: int  # features per step
+    tokens: int | None = None  # or as many as fill so many slots, grouped by length
+    two_sided: bool = False  # a source and a target, each in rows of their own
+    seed: int | None = None  # None keeps the features in order
+
+    @property
+    def slots(self) -> np.ndarray:
+        """How much of a row each feature needs."""
+        lengths, first = self.features.lengths, self.features.first_lengths
+        return np.maximum(first, lengths - first) if self.two_sided else lengths
+
+    @property
+    def loss_counts(self) -> np.ndarray:
+        """How many terms each feature adds to the mean loss: its target's tokens, or just one."""
+        lengths, first = self.features.lengths, self.features.first_lengths
+        return lengths - first if self.two_sided else np.ones_like(lengths)
+
+    def steps_per_epoch(self) -> int:
+        return sum(len(block.step_sizes) for block in self.epoch(0))
+
+    def epoch(self, number: int) -> Iterator[Block]:
+        """Shuffles the shards, cuts them into blocks, and shuffles the features within each block."""
+        sizes = np.array(self.features.shard_sizes)
+        starts = np.cumsum(sizes) - sizes
+        shard_of = np.repeat(np.arange(len(sizes)), sizes)
+        random = np.random.RandomState([self.seed or 0, number])
+        shards = np.arange(len(sizes))
+        if self.seed is not None:
+            # Token batches keep their blocks, so that every epoch has the same number of steps.
+            shards = (np.random.RandomState(0) if self.tokens else random).permutation(shards)
+        order = np.concatenate([np.arange(starts[shard], starts[shard] + sizes[shard]) for shard in shards])
+        numbers = HEADER + self.features.targets + self.features.lengths.mean()
+        block_size = max(1, int(BLOCK_NUMBERS / numbers) // self.size) * self.size
+        for start in range(0, len(order), block_size):
+            chosen = order[start : start + block_size]
+            if self.seed is not None:
+                chosen = random.permutation(chosen)
+            if self.tokens:
+                chosen, step_sizes = _by_tokens(chosen, self.slots, self.tokens, random)
+            else:
+                step_sizes = np.diff([*range(0, len(chosen), self.size), len(chosen)])
+            yield Block(np.unique(shard_of[chosen]), chosen.astype(np.int32), step_sizes)
+
+    def blocks(self, first_step: int, last_step: int) -> Iterator[Block]:
+        """The blocks of the steps from `first_step` up to, and without, `last_step`."""
+        first_epoch, skip = divmod(first_step, self.steps_per_epoch())
+        left = last_step - first_step
+        for block in itertools.chain.from_iterable(map(self.epoch, itertools.count(first_epoch))):
+            sizes = block.step_sizes[skip : skip + left]
+            if len(sizes):
+                start = block.step_sizes[:skip].sum()
+                yield Block(block.shards, block.features[start : start + sizes.sum()], sizes)
+            skip, left = max(0, skip - len(block.step_sizes)), left - len(sizes)
+            if not left:
+                return
+
+
+def _by_tokens(
+    chosen: np.ndarray, slots: np.ndarray, budget: int, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """Batches of similar lengths in which features times the longest stays within the budget."""
+    chosen = chosen[np.argsort(-slots[chosen], kind="stable")]
+    batches, start = [], 0
+    while start < len(chosen):
+        batches.append(chosen[start : start + max(1, budget // slots[chosen[start]])])
+        start += len(batches[-1])
+    batches = [batches[index] for index in random.permutation(len(batches))]
+    return np.concatenate(batches), np.array([len(batch) for batch in batches])
+
+
+def first_fit_decreasing(lengths: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Each feature's first slot, counted along the rows. `lengths` is `[parts, features]`, 0 for none."""
+    parts = np.arange(len(lengths))
+    free = np.repeat(widths[:, None], lengths.shape[1], axis=1)
+    offsets = np.zeros_like(lengths)
+    for rank, feature in enumerate(np.argsort(-lengths, axis=1, kind="stable").T):
+        length = lengths[parts, feature]
+        row = np.argmax(free[:, : rank + 1] >= length[:, None], axis=1)
+        offsets[parts, feature] = (row + 1) * widths - free[parts, row]
+        free[parts, row] -= length
+    return np.where(lengths > 0, offsets, 0)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Flat arrays that `tf.data` can follow without calling Python."""
+
+    batching: Batching
+    replicas: int
+    accumulate: int
+    static: bool  # every part has the same shape, as XLA needs
+    block_shards: list[np.ndarray]
+    block_steps: np.ndarray  # [blocks + 1] bounds
+    step_sizes: np.ndarray  # [steps]
+    step_weights: np.ndarray  # [steps] one over the number of terms in the step's mean loss
+    part_bounds: np.ndarray  # [parts + 1] into the next two
+    records: np.ndarray  # each feature's place among the records of its block
+    offsets: np.ndarray  # each feature's first slot
+    shapes: np.ndarray  # [parts, 3] features, rows, width
+
+    @classmethod
+    def of(
+        cls, batching: Batching, steps: range, replicas: int = 1, accumulate: int = 1, static: bool = False
+    ) -> "Plan":
+        blocks = list(batching.blocks(steps.start, steps.stop))
+        features = np.concatenate([block.features for block in blocks])
+        step_sizes = np.concatenate([block.step_sizes for block in blocks])
+        step_starts = np.cumsum(step_sizes) - step_sizes
+        parts = replicas * accumulate
+        cuts = step_starts[:, None] + -(-step_sizes[:, None] * np.arange(parts) // parts)
+        part_bounds = np.append(cuts.ravel(), len(features))
+        width = 8 * math.ceil(batching.slots.max() / 8) if static else None
+        offsets, shapes = _pack(batching.slots[features], part_bounds, width)
+        counts = np.add.reduceat(batching.loss_counts[features], step_starts)
+        return cls(
+            batching=batching,
+            replicas=replicas,
+            accumulate=accumulate,
+            static=static,
+            block_shards=[block.shards for block in blocks],
+            block_steps=np.cumsum([0, *(len(block.step_sizes) for block in blocks)]),
+            step_sizes=step_sizes,
+            step_weights=(1 / np.maximum(counts, 1)).astype(np.float32),
+            part_bounds=part_bounds,
+            records=np.concatenate([_places(block, batching.features) for block in blocks]),
+            offsets=offsets,
+            shapes=np.broadcast_to(shapes.max(axis=0), shapes.shape) if static else shapes,
+        )
+
+
+def _places(block: Block, features: Features) -> np.ndarray:
+    sizes = np.array(features.shard_sizes)
+    absent = np.ones(len(sizes), bool)
+    absent[block.shards] = False
+    shard = np.searchsorted(np.cumsum(sizes), block.features, side="right")
+    return (block.features - np.cumsum(sizes * absent)[shard]).astype(np.int32)
+
+
+def _pack(slots: np.ndarray, bounds: np.ndarray, width: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and shapes. Without a fixed width, rows are as wide as a part's longest feature."""
+    sizes = np.diff(bounds)
+    offsets, shapes = np.zeros(len(slots), np.int32), np.ones((len(sizes), 3), np.int32)
+    group = max(1, 2**18 // int(sizes.max()))  # parts packed side by side, few enough to stay in cache
+    for start in range(0, len(sizes), group):
+        some = slice(start, start + group)
+        span = slice(bounds[start], bounds[min(start + group, len(sizes))])
+        present = np.arange(max(1, sizes[some].max())) < sizes[some, None]
+        lengths = np.zeros(present.shape, np.int32)
+        lengths[present] = slots[span]
+        widths = np.maximum(lengths.max(axis=1), width or 1)
+        packed = first_fit_decreasing(lengths, widths)
+        offsets[span] = packed[present]
+        shapes[some] = np.stack(
+            [np.maximum(sizes[some], 1), packed.max(axis=1) // widths + 1, widths], axis=1
+        )
+    return offsets, shapes

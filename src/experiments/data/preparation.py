@@ -1,0 +1,101 @@
+"""Fills a feature folder from a stream of examples, shard by shard, going on after a kill."""
+
+import itertools
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from experiments.console import Progress, log
+from experiments.data.features import Features, Shard
+from experiments.lease import Lease
+
+Encode = Callable[[list[Any]], Shard]
+Chunk = tuple[int, list[Any]]
+
+
+def prepare(
+    folder: str,
+    title: str,
+    read: Callable[[], Iterable[Any]],
+    encode: Encode,
+    shard_size: int,
+    parallel: bool,
+) -> Features:
+    """The features in `folder`. Only if they are not all there is `read` called."""
+    if not Features.is_complete(folder):
+        with Lease(folder, patient=True):
+            if not Features.is_complete(folder):
+                log.debug("Preparing %s in %s", title, folder)
+                _fill(folder, title, iter(read()), encode, shard_size, parallel)
+    return Features.open(folder)
+
+
+def _fill(
+    folder: str, title: str, examples: Iterator[Any], encode: Encode, size: int, parallel: bool
+) -> None:
+    shards = 0
+    with Progress(f"Preparing {title}", "examples") as progress:
+
+        def unfinished() -> Iterator[Chunk]:
+            nonlocal shards
+            while chunk := list(itertools.islice(examples, size)):
+                if not Shard.is_written(folder, shards):
+                    yield shards, chunk
+                shards += 1
+                progress.advance(len(chunk))
+
+        for number, shard in (_in_workers if parallel else _in_this_process)(encode, unfinished()):
+            shard.write(folder, number)
+    Features.complete(folder, shards)
+
+
+def _in_this_process(encode: Encode, chunks: Iterable[Chunk]) -> Iterator[tuple[int, Shard]]:
+    return ((number, encode(chunk)) for number, chunk in chunks)
+
+
+def _in_workers(encode: Encode, chunks: Iterator[Chunk]) -> Iterator[tuple[int, Shard]]:
+    """Keeps every core busy, with a bounded number of chunks in flight."""
+    from joblib.externals.loky import ProcessPoolExecutor, cpu_count
+
+    first = list(itertools.islice(chunks, 2))
+    workers = cpu_count()
+    if len(first) < 2 or workers == 1:
+        yield from _in_this_process(encode, itertools.chain(first, chunks))
+        return
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(encode, os.getpid()))
+    pending = deque((number, pool.submit(_work, chunk)) for number, chunk in first)
+    del first
+    try:
+        for number, chunk in chunks:
+            pending.append((number, pool.submit(_work, chunk)))
+            if len(pending) > workers + 1:
+                number, future = pending.popleft()
+                yield number, future.result()
+        for number, future in pending:
+            yield number, future.result()
+    finally:
+        pool.shutdown()
+
+
+_encode_in_worker: Encode
+
+
+def _start_worker(encode: Encode, parent: int) -> None:
+    global _encode_in_worker
+    _encode_in_worker = encode
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent winds the pool down
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _work(chunk: list[Any]) -> Shard:
+    return _encode_in_worker(chunk)

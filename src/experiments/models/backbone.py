@@ -1,0 +1,195 @@
+"""A pretrained encoder with its tokenizer, from whatever `model.source` names."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from experiments import storage
+from experiments.config import EncoderConfig
+from experiments.data import text
+from experiments.errors import UserError
+from experiments.models import huggingface, location, tf_checkpoints
+from experiments.models.architecture import Architecture
+from experiments.models.huggingface import Weights
+from experiments.models.tokenizer import Tokenizer
+from experiments.runs.folder import Run
+
+PROBLEM_TYPES = {
+    "single_label_classification": "classes",
+    "regression": "regression",
+    "multi_label_classification": "multilabel",
+}
+
+
+@dataclass(frozen=True)
+class TrainedHead:
+    """What a checkpoint's classifier, if it has one, predicts."""
+
+    kind: str
+    labels: Sequence[str] | None  # None if the checkpoint does not name them
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    architecture: Architecture
+    tokenizer: Tokenizer
+    files: Sequence[str]  # that hold the weights
+    read_weights: Callable[[], Weights]
+    head: TrainedHead = TrainedHead("classes", None)
+
+    def assets(self, head: TrainedHead | None) -> dict[str, bytes]:
+        """The files by which `of_run` knows this backbone again."""
+        described = {"architecture": vars(self.architecture), "head": head and vars(head)}
+        return {
+            "backbone.json": json.dumps(described, indent=1).encode(),
+            "tokenizer.json": self.tokenizer.description.encode(),
+        }
+
+
+def of_run(run: Run, checkpoint: str | int) -> Backbone:
+    if not run.has_asset("backbone.json"):
+        raise UserError(f"{run.path} is not the run of an encoder. Give model.source a run of another task.")
+    described = json.loads(run.asset("backbone.json"))
+    return Backbone(
+        name=run.path,
+        architecture=Architecture(**described["architecture"]),
+        tokenizer=Tokenizer(run.asset("tokenizer.json").decode()),
+        files=run.weight_files(checkpoint),
+        read_weights=lambda: run.weights(checkpoint),
+        head=TrainedHead(**described["head"]) if described["head"] else Backbone.head,
+    )
+
+
+def open_backbone(model: EncoderConfig, checkpoint: str | int = "best") -> Backbone:
+    path = location.locate(model.source, model.revision, model.pretrained)
+    if Run(path).exists():
+        stored = of_run(Run(path), checkpoint)
+        backbone = dataclasses.replace(stored, read_weights=lambda: with_lora_merged(stored.read_weights()))
+    else:
+        backbone = _of_folder(path, model)
+    needed = max(backbone.tokenizer.vocabulary.values()) + 1
+    if needed > backbone.architecture.vocab_size:
+        raise UserError(
+            f"{model.source}: the vocabulary has {needed:,} entries, and the model only "
+            f"{backbone.architecture.vocab_size:,}. Pass its own in model.vocab."
+        )
+    return backbone if model.pretrained else dataclasses.replace(backbone, files=(), read_weights=dict)
+
+
+def with_lora_merged(weights: Weights) -> Weights:
+    merged = {name: value for name, value in weights.items() if "/lora/" not in name}
+    for name in weights:
+        if name.endswith("/lora/down/kernel"):
+            target = name.replace("tuning/", "encoder/").replace("/lora/down", "")
+            merged[target] = weights[target] + weights[name] @ weights[name.replace("/down/", "/up/")]
+    return merged
+
+
+def _of_folder(path: str, model: EncoderConfig) -> Backbone:
+    folder = path if storage.is_folder(path) else storage.parent(path)
+    names = storage.children(folder)
+    config_names = [name for name in ("config.json", "bert_config.json") if name in names]
+    if folder != path and path.endswith(".json"):
+        config_names = [storage.name(path)]
+    config = text.json_document(storage.join(folder, config_names[0])) if config_names else None
+    safetensors = [n for n in names if n.endswith(".safetensors") and n.startswith("model")]
+    if config and (safetensors or not model.pretrained):
+        architecture = Architecture.from_config(config, model.source)
+        files = [storage.join(folder, name) for name in safetensors]
+        return Backbone(
+            name=model.source,
+            architecture=architecture,
+            tokenizer=_tokenizer(folder, model),
+            files=files,
+            read_weights=lambda: _with_own_head_only(
+                huggingface.read(files, architecture.family, architecture.layers), config
+            ),
+            head=_head(config),
+        )
+    prefix = _checkpoint_prefix(path, model.source)
+    stored = tf_checkpoints.Checkpoint(prefix)
+    if not (config or stored.is_gardens):
+        raise UserError(f"{folder} has no bert_config.json. Put the checkpoint's own beside it.")
+    architecture = (
+        stored.architecture() if stored.is_gardens else Architecture.from_config(config or {}, folder)
+    )
+    if architecture.layers != stored.layers:
+        raise UserError(
+            f"{folder}: the config has {architecture.layers} layers, the checkpoint {stored.layers}."
+        )
+    stem, beside = storage.name(prefix), storage.parent(prefix)
+    files = [
+        storage.join(beside, name) for name in storage.children(beside) if name.startswith(f"{stem}.data")
+    ]
+    return Backbone(model.source, architecture, _tokenizer(folder, model), files, stored.read)
+
+
+def _with_own_head_only(weights: Weights, config: dict[str, Any]) -> Weights:
+    """A tagger or a multiple-choice model also calls its head `classifier`."""
+    if all(name.endswith("ForSequenceClassification") for name in config.get("architectures") or []):
+        return weights
+    return {name: value for name, value in weights.items() if not name.startswith("head/classifier")}
+
+
+def _head(config: dict[str, Any]) -> TrainedHead:
+    named = config.get("id2label") or {}
+    labels = [str(named[key]) for key in sorted(named, key=int)]
+    kind = PROBLEM_TYPES.get(
+        config.get("problem_type") or "", "regression" if len(labels) == 1 else "classes"
+    )
+    return TrainedHead(kind, None if all(label.startswith("LABEL_") for label in labels) else labels)
+
+
+def _checkpoint_prefix(path: str, source: str) -> str:
+    if storage.exists(f"{path.removesuffix('.index')}.index"):
+        return path.removesuffix(".index")
+    names = storage.children(path)
+    if "saved_model.pb" in names:
+        return storage.join(path, "variables", "variables")
+    prefixes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
+    if len(prefixes) == 1:
+        return storage.join(path, prefixes[0])
+    if prefixes:
+        raise UserError(f"{source} holds several checkpoints. Name one: model.source={path}/{prefixes[-1]}")
+    if path.endswith((".bin", ".pt", ".pkl")) or any(
+        name.endswith((".bin", ".pt", ".pkl")) for name in names
+    ):
+        raise UserError(
+            f"{source} has its weights as a pickle, which could run code. Convert it to safetensors."
+        )
+    raise UserError(
+        f"model.source={source} holds no model: neither config.json with model.safetensors, "
+        "nor a TensorFlow checkpoint, a SavedModel or a run."
+    )
+
+
+def _tokenizer(folder: str, model: EncoderConfig) -> Tokenizer:
+    def present(*names: str) -> str | None:
+        return next(filter(storage.exists, (storage.join(folder, name) for name in names)), None)
+
+    description = present("tokenizer.json")
+    if description and not model.vocab:
+        tokenizer = Tokenizer(text.whole_text(description, "utf-8"))
+        if model.lowercase is None:
+            return tokenizer
+        if not tokenizer.is_wordpiece:
+            raise UserError("model.lowercase applies only to WordPiece models such as BERT.")
+        return Tokenizer.wordpiece(tokenizer.vocabulary, model.lowercase)
+    if vocabulary := model.vocab or present("vocab.txt", "vocab-nq.txt", "assets/vocab.txt"):
+        if not storage.exists(vocabulary):
+            raise UserError(f"model.vocab={vocabulary} does not exist.")
+        settings_file = present("tokenizer_config.json")
+        settings = text.json_document(settings_file) if settings_file else {}
+        return Tokenizer.wordpiece(
+            {line.rstrip("\r\n"): index for index, line in enumerate(text.lines(vocabulary, "utf-8", "\n"))},
+            settings.get("do_lower_case") if model.lowercase is None else model.lowercase,
+            strip_accents=settings.get("strip_accents"),
+            chinese=settings.get("tokenize_chinese_chars", True),
+        )
+    if (pieces := present("vocab.json")) and (merges := present("merges.txt")):
+        pairs = [line.strip() for line in text.lines(merges, "utf-8") if not line.startswith("#version")]
+        return Tokenizer.byte_pairs(text.json_document(pieces), list(filter(None, pairs)))
+    raise UserError(f"{model.source} has no tokenizer.json or vocab.txt. Pass one with model.vocab=FILE.")

@@ -1,0 +1,78 @@
+"""Dense layers, layer norm and activations, on `[tokens, features]`. Weights are always float32."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from experiments.backend import tf
+from experiments.models.parameters import Initializer, Parameters, ones, truncated_normal, zeros
+
+BERT_INITIALIZER = truncated_normal(0.02)
+
+
+class Dense:
+    def __init__(
+        self,
+        parameters: Parameters,
+        name: str,
+        inputs: int,
+        outputs: int,
+        initializer: Initializer = BERT_INITIALIZER,
+        bias: bool = True,
+    ) -> None:
+        self._kernel = parameters.add(f"{name}/kernel", [inputs, outputs], initializer)
+        self._bias = parameters.add(f"{name}/bias", [outputs], zeros) if bias else None
+
+    def __call__(self, x: Any) -> Any:
+        y = tf.matmul(x, tf.cast(self._kernel, x.dtype))
+        return y if self._bias is None else tf.nn.bias_add(y, tf.cast(self._bias, x.dtype))
+
+
+class LayerNorm:
+    """Computes in float32, whatever the input's type."""
+
+    def __init__(self, parameters: Parameters, name: str, size: int, epsilon: float) -> None:
+        self._gamma = parameters.add(f"{name}/gamma", [size], ones)
+        self._beta = parameters.add(f"{name}/beta", [size], zeros)
+        self._epsilon = epsilon
+
+    def __call__(self, x: Any) -> Any:
+        normal = _standardize(tf.cast(x, tf.float32), self._epsilon)
+        return tf.cast(tf.nn.bias_add(normal * self._gamma, self._beta), x.dtype)
+
+
+# The two gradients below are written out: derived ones pass over memory twice as often.
+
+
+def _standardize(x: Any, epsilon: float) -> Any:
+    def mean(values: Any) -> Any:
+        return tf.reduce_mean(values, axis=1, keepdims=True)
+
+    @tf.custom_gradient
+    def forward(x: Any) -> tuple[Any, Any]:
+        centered = x - mean(x)
+        scale = tf.math.rsqrt(mean(tf.square(centered)) + epsilon)
+        y = centered * scale
+        return y, lambda dy: (dy - mean(dy) - y * mean(dy * y)) * scale
+
+    return forward(x)
+
+
+@tf.custom_gradient
+def gelu(x: Any) -> tuple[Any, Any]:
+    probability = tf.math.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def backward(dy: Any) -> Any:
+        with tf.control_dependencies([dy]):  # or it is computed early, and held through the whole pass
+            log_density = tf.square(x) * -0.5 - 0.5 * math.log(2 * math.pi)
+        return (tf.exp(log_density) * x + probability) * dy
+
+    return x * probability, backward
+
+
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "gelu": gelu,
+    "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
+    "relu": tf.nn.relu,
+    "tanh": tf.tanh,
+}

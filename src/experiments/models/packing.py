@@ -1,0 +1,121 @@
+"""Moves between a packed batch's three views: flat tokens, rows for attention, and features.
+
+T is the number of tokens, R of rows, W their width, N the number of features, A of attention heads
+and D their size.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from experiments.backend import tf
+from experiments.data.pipeline import Batch
+
+
+def attention_bias(allowed: Any) -> Any:
+    """Added to scores, it gives what is not allowed a probability of exactly zero."""
+    return tf.where(allowed, 0.0, -1e9)
+
+
+class Grid:
+    """`[T, A*D]` to `[R, A, W, D]` and back, where every slot holds a token."""
+
+    def __init__(self, rows: Any, width: Any, heads: int) -> None:
+        self._rows, self._width, self._heads = rows, width, heads
+
+    def split(self, x: Any) -> Any:
+        shape = [self._rows, self._width, self._heads, x.shape[-1] // self._heads]
+        return tf.transpose(tf.reshape(x, shape), [0, 2, 1, 3])
+
+    def merge(self, x: Any) -> Any:
+        return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, self._heads * x.shape[-1]])
+
+
+class SparseGrid(Grid):
+    """The same where slots may be empty. One gather both pads and transposes.
+
+    An empty slot borrows some token's values. Real tokens never attend to it, so no gradient flows
+    between them, and the gather's gradient is simply the gather back.
+    """
+
+    def __init__(self, token_in_slot: Any, token_rows: Any, token_columns: Any, heads: int) -> None:
+        self._heads = heads
+        head = tf.range(heads)
+        self._to_grid = token_in_slot[:, None, :] * heads + head[:, None]  # [R, A, W]
+        self._to_tokens = (token_rows[:, None] * heads + head) * tf.shape(token_in_slot)[1] + token_columns[
+            :, None
+        ]
+
+    def split(self, x: Any) -> Any:
+        return tf.custom_gradient(lambda x: (self._spread(x), self._collect))(x)
+
+    def merge(self, x: Any) -> Any:
+        return tf.custom_gradient(lambda x: (self._collect(x), self._spread))(x)
+
+    def _spread(self, x: Any) -> Any:
+        return tf.gather(tf.reshape(x, [-1, x.shape[-1] // self._heads]), self._to_grid)
+
+    def _collect(self, x: Any) -> Any:
+        size = x.shape[-1]
+        return tf.reshape(tf.gather(tf.reshape(x, [-1, size]), self._to_tokens), [-1, self._heads * size])
+
+
+class Packing:
+    """One part of a batch. Unless its shape is static, as under XLA, padding is dropped altogether."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._owners = batch["owners"]
+        self.is_compact = not self._owners.shape.is_fully_defined()
+        self._rows, self._width = (
+            tf.unstack(tf.shape(self._owners)) if self.is_compact else self._owners.shape
+        )
+        first_slots = batch["offset_rows"] * self._width + batch["offset_columns"]
+        self.starts = first_slots  # [N] each feature's first token
+        if self.is_compact:
+            flat = tf.reshape(self._owners, [-1])
+            used = (flat > 0) | (tf.range(tf.size(flat)) == 0)  # a part that is all filler keeps one token
+            self._slots = tf.cast(tf.where(used)[:, 0], tf.int32)
+            self._token_in_slot = tf.cumsum(tf.cast(used, tf.int32)) - 1
+            self.starts = tf.gather(self._token_in_slot, first_slots)
+
+    def flat(self, name: str) -> Any:
+        """One of the batch's `[R, W]` tensors as `[T]`."""
+        values = tf.reshape(self._batch[name], [-1])
+        return tf.gather(values, self._slots) if self.is_compact else values
+
+    def rows(self, heads: int) -> tuple[Grid, Any]:
+        """The rows, and the bias `[R, 1, W, W]` that keeps attention within each feature."""
+        bias = attention_bias(self._owners[:, None, :, None] == self._owners[:, None, None, :])
+        if not self.is_compact:
+            return Grid(self._rows, self._width, heads), bias
+        token_in_slot = tf.reshape(self._token_in_slot, [self._rows, self._width])
+        return SparseGrid(token_in_slot, self._slots // self._width, self._slots % self._width, heads), bias
+
+    def feature_rows(self, heads: int) -> tuple[Grid, Any]:
+        """A row for each feature, and the bias `[N, 1, 1, W]` that hides its padding."""
+        owners = tf.maximum(self.flat("owners") - 1, 0)
+        grid = SparseGrid(self._feature_tokens, owners, self.flat("positions"), heads)
+        return grid, attention_bias(self.feature_mask[:, None, None, :])
+
+    @cached_property
+    def feature_mask(self) -> Any:
+        """`[N, W]`: which places of `by_feature` are real."""
+        return tf.range(self._width) < self._batch["lengths"][:, None]
+
+    @cached_property
+    def _feature_tokens(self) -> Any:
+        return tf.where(self.feature_mask, self.starts[:, None] + tf.range(self._width), 0)
+
+    def by_feature(self, x: Any) -> Any:
+        """`[T, ...]` as `[N, W, ...]`."""
+        return take(x, self._feature_tokens)
+
+
+def take(x: Any, indices: Any) -> Any:
+    """`tf.gather` with a dense gradient, which the layers before it need."""
+
+    @tf.custom_gradient
+    def forward(x: Any) -> tuple[Any, Any]:
+        return tf.gather(x, indices), lambda dy: tf.math.unsorted_segment_sum(dy, indices, tf.shape(x)[0])
+
+    return forward(x) if x.dtype.is_floating else tf.gather(x, indices)

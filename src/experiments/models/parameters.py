@@ -1,0 +1,126 @@
+"""A model's variables under flat, stable names: those of the checkpoints."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from experiments.backend import keras, tf
+from experiments.errors import UserError
+
+Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray]
+
+
+def zeros(_: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
+    return np.zeros(shape, np.float32)
+
+
+def ones(_: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
+    return np.ones(shape, np.float32)
+
+
+def glorot_uniform(random: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
+    limit = math.sqrt(6 / sum(shape))
+    return random.uniform(-limit, limit, shape).astype(np.float32)
+
+
+def truncated_normal(deviation: float) -> Initializer:
+    def draw(random: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
+        values = random.standard_normal(shape, np.float32)
+        while (outside := np.abs(values) > 2).any():
+            values[outside] = random.standard_normal(outside.sum(), np.float32)
+        return values * np.float32(deviation)
+
+    return draw
+
+
+class Parameters:
+    """Creates each variable from the stored weight of its name, or else from the seed and that name.
+
+    Only weights under `encoder/` must be stored. With `method` other than `full`, they are frozen,
+    but for the layer norms that adapters train.
+    """
+
+    def __init__(self, stored: Mapping[str, np.ndarray], seed: int, method: str = "full") -> None:
+        self.variables: dict[str, Any] = {}
+        self.new: list[str] = []
+        self.compute_dtype = tf.as_dtype(keras.mixed_precision.global_policy().compute_dtype)
+        self._unused = dict(stored)
+        self._is_pretrained = bool(stored)
+        self._seed, self._method = seed, method
+
+    def add(self, name: str, shape: Sequence[int], initializer: Initializer) -> Any:
+        value = self._initial_value(name, shape, initializer)
+        self.variables[name] = tf.Variable(value, name=name, trainable=self._trains(name))
+        return self.variables[name]
+
+    def adopt(self, name: str, variable: Any, initializer: Initializer) -> None:
+        """Takes charge of a variable that a Keras layer has made."""
+        variable.assign(self._initial_value(name, variable.shape.as_list(), initializer))
+        self.variables[name] = variable
+
+    def _initial_value(self, name: str, shape: Sequence[int], initializer: Initializer) -> np.ndarray:
+        value = self._unused.pop(name, None)
+        if value is None:
+            if self._is_pretrained and name.startswith("encoder/"):
+                raise UserError(f"model.source lacks the pretrained weight {name}. Is it a whole model?")
+            self.new.append(name)
+            return initializer(np.random.default_rng([self._seed, zlib.crc32(name.encode())]), shape)
+        if value.shape != tuple(shape):
+            raise UserError(
+                f"model.source has {name} in the shape {value.shape}, but {tuple(shape)} is needed."
+            )
+        return np.ascontiguousarray(value)
+
+    def _trains(self, name: str) -> bool:
+        if self._method == "full" or (name in self.new and not name.startswith("encoder/")):
+            return True
+        if name.startswith("encoder/layer_") and "_norm/" in name:
+            return self._method == "adapter"
+        return not name.startswith(("encoder/", "pooler/"))
+
+    def release_unused(self) -> list[str]:
+        """The names of stored weights that the model has no place for."""
+        names, self._unused = list(self._unused), {}
+        if any(name.startswith("tuning/") for name in names):
+            raise UserError(
+                "model.source has adapters, without which it is another model. Add tuning=adapter."
+            )
+        return names
+
+    @property
+    def trainable(self) -> dict[str, Any]:
+        return {name: variable for name, variable in self.variables.items() if variable.trainable}
+
+    @property
+    def frozen(self) -> dict[str, Any]:
+        return {name: variable for name, variable in self.variables.items() if not variable.trainable}
+
+    def assign(self, weights: Mapping[str, np.ndarray]) -> None:
+        for name, value in weights.items():
+            self.variables[name].assign(value)
+
+    def summary(self) -> list[str]:
+        """A line for each part of the model."""
+        total, trainable = Counter[str](), Counter[str]()
+        for name, variable in self.variables.items():
+            part = "/".join(name.split("/")[:-1][:2])
+            total[part] += count({name: variable})
+            trainable[part] += count({name: variable}) * variable.trainable
+        rows = [(part, total[part], trainable[part]) for part in total] + [
+            ("all", total.total(), trainable.total())
+        ]
+        header = f"{'part':<28}{'parameters':>14}{'trainable':>14}"
+        return [header, *(f"{part:<28}{size:>14,}{learnt:>14,}" for part, size, learnt in rows)]
+
+
+def count(variables: Mapping[str, Any]) -> int:
+    return sum(math.prod(variable.shape) for variable in variables.values())
+
+
+def values(variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """On a CPU these are views, not copies; a variable that is later updated leaves them as they are."""
+    return {name: np.asarray(variable.read_value()) for name, variable in variables.items()}

@@ -1,0 +1,58 @@
+"""Makes Hydra's grammar take paths and column names as they were typed."""
+
+import os
+import re
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import OverrideParseException
+
+FILE_LIST_KEYS = {"data.train", "data.eval", "data.test"}
+TEXT_KEYS = FILE_LIST_KEYS | {
+    *("run", "output", "output_dir", "cache_dir", "predictions", "tag", "data.path", "data.sheet"),
+    *("model.source", "model.revision", "model.vocab", "strategy.address"),
+    *("task.text", "task.text_pair", "task.label", "task.id", "task.separator"),
+    *("task.source_lang", "task.target_lang"),
+}
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def without_interpolation(text: str) -> str:
+    """Escapes `${`, which OmegaConf would otherwise resolve."""
+    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
+
+
+def protect(override: str, *, sweeping: bool) -> str:
+    """The override with its value quoted, if that is a path or a name."""
+    head, _, value = override.partition("=")
+    key = key_of(override)
+    if not value or value == "null" or (value[0] in "'\"" and value[-1] == value[0] and len(value) > 1):
+        return override
+    if key not in TEXT_KEYS and not (key.startswith("task.") and _is_rejected(override)):
+        return override
+    if not os.path.exists(os.path.expanduser(value)):
+        if key in FILE_LIST_KEYS and value[0] + value[-1] == "[]":
+            return f"{head}=[{_each_quoted(value[1:-1])}]"
+        if sweeping and value != ",":
+            return f"{head}={_each_quoted(value)}"
+    return f"{head}={_quoted(value)}"
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(without_interpolation(text), Quote.single).with_quotes()
+
+
+def _each_quoted(values: str) -> str:
+    items = [item.strip() for item in values.split(",")]
+    return ",".join(item if item == "null" else _quoted(item.strip("'\"")) for item in items)
+
+
+def _is_rejected(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_override(override)
+    except OverrideParseException:
+        return True
+    return False

@@ -1,0 +1,124 @@
+"""A run's checkpoints.
+
+`step-N/` holds `weights.safetensors` (the trainable weights), `optimizer.safetensors` and
+`state.json`. The last is written last, with the others' checksums: without it the folder is ignored.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from experiments import fingerprints, storage
+from experiments.console import log
+from experiments.runs import formats
+from experiments.runs.tensors import checksum, read_tensors, write_tensors
+
+Tensors = Mapping[str, np.ndarray]
+
+
+class Damaged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: dict[str, Any]
+    weights: Tensors
+    optimizer: Tensors
+
+
+class Checkpoints:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def path(self, step: int, *file: str) -> str:
+        return storage.join(self._folder, f"step-{step:08}", *file)
+
+    def _begun(self) -> list[int]:
+        found = (re.fullmatch(r"step-(\d+)", name) for name in storage.children(self._folder))
+        return sorted(int(match[1]) for match in found if match)
+
+    def steps(self) -> list[int]:
+        """Those that were written to the end, oldest first."""
+        return [step for step in self._begun() if storage.exists(self.path(step, "state.json"))]
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Where this step is saved already, its tensors are the same and only the state is rewritten."""
+        step = checkpoint.state["step"]
+        parts = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
+        is_new = not storage.exists(self.path(step, "state.json"))
+        try:
+            for name, tensors in parts.items() if is_new else ():
+                write_tensors(self.path(step, f"{name}.safetensors"), tensors)
+            checksums = (
+                {name: checksum(tensors) for name, tensors in parts.items()}
+                if is_new
+                else self._marker(step)["checksums"]
+            )
+            marker = {
+                "format": formats.CURRENT,
+                "checksums": checksums | {"state": fingerprints.of_value(checkpoint.state)},
+                "state": checkpoint.state,
+            }
+            storage.write_json(self.path(step, "state.json"), marker, durable=True)
+        except OSError:
+            if is_new:
+                self._remove(step)  # on a full disk, this makes room to record the failure
+            raise
+
+    def _marker(self, step: int) -> dict[str, Any]:
+        path = self.path(step, "state.json")
+        try:
+            marker = formats.checked(storage.read_json(path), path)
+            if marker["checksums"]["state"] == fingerprints.of_value(marker["state"]):
+                return marker
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            pass
+        raise Damaged(f"{path} is missing or damaged.")
+
+    def state(self, step: int) -> dict[str, Any]:
+        return dict(self._marker(step)["state"])
+
+    def tensors(self, step: int, part: str) -> dict[str, np.ndarray]:
+        path = self.path(step, f"{part}.safetensors")
+        try:
+            tensors = read_tensors(path)
+        except (FileNotFoundError, ValueError) as error:
+            raise Damaged(f"{path} is missing or damaged.") from error
+        if checksum(tensors) != self._marker(step)["checksums"][part]:
+            raise Damaged(f"{path} does not match its checksum.")
+        return tensors
+
+    def load(self, step: int) -> Checkpoint:
+        return Checkpoint(self.state(step), self.tensors(step, "weights"), self.tensors(step, "optimizer"))
+
+    def newest_whole(self) -> Checkpoint | None:
+        """The newest that is sound, and whose best weights are. Those after it are set aside."""
+        for step in reversed(self.steps()):
+            try:
+                checkpoint = self.load(step)
+                if checkpoint.state["best_step"] not in (None, step):
+                    self.tensors(checkpoint.state["best_step"], "weights")
+                return checkpoint
+            except Damaged as damage:
+                log.warning("%s Going back to before step %d.", damage, step)
+                storage.remove(self.path(step, "state.json"))
+        return None
+
+    def prune(self, keep: int) -> None:
+        """Keeps the newest few, and for each of them the best so far, so that it can be resumed from."""
+        kept = set(self.steps()[-keep:])
+        for step in list(kept):
+            try:
+                kept.add(self.state(step)["best_step"])
+            except Damaged:
+                continue
+        for step in set(self._begun()) - kept:
+            self._remove(step)
+
+    def _remove(self, step: int) -> None:
+        storage.remove(self.path(step, "state.json"))
+        storage.remove(self.path(step))

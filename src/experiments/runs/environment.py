@@ -1,0 +1,62 @@
+"""What a run ran on, for `environment.json`."""
+
+import platform
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+from experiments import fingerprints
+from experiments.runs.folder import Run
+from experiments.runs.identity import Identity
+
+PACKAGES = (
+    "experiments",
+    "tensorflow",
+    "tf-keras",
+    "tf-models-official",
+    "tokenizers",
+    "numpy",
+    "hydra-core",
+)
+
+
+def record(run: Run, identity: Identity, code: str, hardware: dict[str, Any]) -> None:
+    """Describes this start. Those before it move under `earlier`."""
+    earlier = []
+    if run.exists():
+        previous = run.read("environment.json")
+        del previous["format"]
+        earlier = [*previous.pop("earlier"), previous]
+    run.write(
+        "environment.json",
+        {
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "command": shlex.join(sys.orig_argv),
+            "git_commit": _git_commit(),
+            "versions": {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES},
+            "platform": platform.platform(),
+            **hardware,
+            "fingerprints": {"code": code, "data": identity.data, "weights": identity.weights},
+            "earlier": earlier,
+        },
+    )
+
+
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
+
+
+def _git_commit() -> str | None:
+    """Of this package, if it runs from a checkout."""
+    root = fingerprints.PACKAGE.parents[1]
+    if (root / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
+            return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    return None

@@ -1,0 +1,43 @@
+"""Writes users' text into formats that would otherwise interpret it."""
+
+import csv
+import io
+import json
+import re
+import string
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Table = Sequence[Sequence[Any]]  # the first row is the header
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?(_long|_short)?")
+_MARKDOWN = {ord(character): f"&#{ord(character)};" for character in string.punctuation}
+
+
+def _inert(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell):
+        return "'" + cell
+    return cell
+
+
+def csv_text(rows: Iterable[Sequence[Any]], delimiter: str = ",") -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def jsonl_text(records: Iterable[Any]) -> str:
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def markdown_text(text: str) -> str:
+    """One line of Markdown that shows the text as it is."""
+    if _NUMBER.fullmatch(text):
+        return text
+    return " ".join(text.split()).translate(_MARKDOWN)
+
+
+def markdown_table(table: Table) -> str:
+    header, *rows = [[markdown_text(str(cell)) for cell in row] for row in table]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))

@@ -1,0 +1,1 @@
+"""What is learnt: per task, how to read, encode, predict and score."""

@@ -1,0 +1,1 @@
+"""Tasks that give a text, or a pair of texts, a class, several labels or a score."""

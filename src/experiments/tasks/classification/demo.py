@@ -1,0 +1,32 @@
+"""The built-in demo: short, model-written support messages, each for one of four teams."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from experiments import storage
+from experiments.data.columns import Columns
+from experiments.data.examples import Split
+from experiments.tasks.base import SAMPLES
+from experiments.tasks.classification import rows
+from experiments.tasks.classification.base import ClassificationSettings, ClassificationTask
+from experiments.tasks.classification.labels import Labels
+
+
+class Demo(ClassificationTask[ClassificationSettings]):
+    sample = "tickets"
+    labels = Labels("classes", ("account", "billing", "shipping", "technical"))
+
+    def native(self, path: str) -> list[Split]:
+        return [Split(name, (storage.join(path, f"{name}.csv"),)) for name in ("train", "eval")]
+
+    def download(self, *, with_train: bool) -> list[Split]:
+        return self.native(str(SAMPLES / self.sample))
+
+    def read(self, split: Split) -> Iterator[Any]:
+        texts = Columns({"text": ["text"]}, {"id": ["id"]}, "For data of your own, use task=classify.")
+        numbers = itertools.count()
+        for path in split.files:
+            yield from rows.examples(
+                path, split, rows.for_split(split, texts, ["label"]), self.config.data, numbers
+            )

@@ -1,0 +1,91 @@
+"""Model Garden's classifier records: TFRecords of token ids, with a JSON file of metadata."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from experiments import storage
+from experiments.data import records, text
+from experiments.data.examples import Encoded, Split
+from experiments.errors import UserError
+from experiments.tasks.classification.base import C, ClassificationTask, TextExample
+from experiments.tasks.classification.labels import SCORE, Labels
+
+_SPLIT_WORDS = {"train": ("train",), "eval": ("eval", "dev"), "test": ("test", "predict")}
+
+
+class TokenExample(NamedTuple):
+    id: str
+    tokens: list[int]
+    first_length: int
+    label: str | None
+    where: str
+
+
+def native_records(folder: str) -> list[Split]:
+    """The splits of a folder that `create_finetuning_data.py` has filled; none for any other."""
+    names = [name for name in storage.children(folder) if records.is_tfrecord(name)]
+    found = {
+        split: [n for n in names if any(word in n.lower() for word in words)]
+        for split, words in _SPLIT_WORDS.items()
+    }
+    return [
+        Split(split, tuple(storage.join(folder, name) for name in own), labelled=split != "test")
+        for split, own in found.items()
+        if own
+    ]
+
+
+def labels_of_records(path: str) -> Labels:
+    """From the metadata beside the records. It stores no names, so classes are called by number."""
+    folder = storage.parent(path)
+    found = [
+        name
+        for name in storage.children(folder)
+        if "meta_data" in name.lower().replace("metadata", "meta_data")
+    ]
+    if len(found) != 1:
+        raise UserError(
+            f"{folder} must hold exactly one input_meta_data file for its records, and holds {len(found)}."
+        )
+    metadata = text.json_document(storage.join(folder, found[0]))
+    if metadata.get("task_type") == "bert_regression":
+        return SCORE
+    if not isinstance(metadata.get("num_labels"), int) or metadata.get("has_sample_weights"):
+        raise UserError(
+            f"{storage.join(folder, found[0])}: needs num_labels, and sample weights are not supported."
+        )
+    return Labels.numbered(*map(str, range(metadata["num_labels"])))
+
+
+class RecordReadingTask(ClassificationTask[C]):
+    """A task whose files may hold texts or Model Garden's records."""
+
+    @abstractmethod
+    def read_texts(self, path: str, split: Split, numbers: Iterator[int]) -> Iterator[Any]: ...
+
+    def read(self, split: Split) -> Iterator[Any]:
+        numbers = itertools.count()
+        for path in split.files:
+            yield from (self._read_records if records.is_tfrecord(path) else self.read_texts)(
+                path, split, numbers
+            )
+
+    def _read_records(self, path: str, split: Split, numbers: Iterator[int]) -> Iterator[TokenExample]:
+        for record in records.read(path):
+            if record.values("is_real_example", [1])[0]:
+                # A test record carries the label 0, whatever it is.
+                label = None if split.is_test else str(record.values("label_ids")[0])
+                name = record.values("example_id", [next(numbers)])[0]
+                yield TokenExample(str(name), *record.tokens(), label, record.where)
+
+    def encode(self, examples: Sequence[Any], split: Split) -> Iterator[Encoded]:
+        for kind, group in itertools.groupby(examples, type):
+            if kind is TextExample:
+                yield from super().encode(list(group), split)
+                continue
+            for example in group:
+                records.check_fit(example.tokens, self.backbone, self.max_length(split), example.where)
+                as_text = TextExample(example.id, str(example.tokens), None, example.label, example.where)
+                yield self.encoded(as_text, example.tokens, example.first_length, removed=0)

@@ -1,0 +1,48 @@
+"""Heads that turn an encoder's tokens into one row of logits for each feature.
+
+A head is a class that is made from `(parameters, architecture, outputs)` and called with
+`(encoder, packing, dropout)`. It runs the encoder itself, so that it can ask for only what it reads.
+"""
+
+from typing import Any
+
+from experiments.backend import tf
+from experiments.models.architecture import Architecture
+from experiments.models.dropout import Dropout
+from experiments.models.encoder import Encoder, Pooler
+from experiments.models.layers import Dense, LayerNorm
+from experiments.models.packing import Packing
+from experiments.models.parameters import Parameters, glorot_uniform
+
+
+class ClsHead:
+    def __init__(self, parameters: Parameters, architecture: Architecture, outputs: int) -> None:
+        self._pooler = Pooler(parameters, architecture)
+        self._classifier = Dense(parameters, "head/classifier", architecture.hidden_size, outputs)
+
+    def __call__(self, encoder: Encoder, packing: Packing, dropout: Dropout) -> Any:
+        return self._classifier(self._pooler(encoder(packing, dropout, first_only=True), dropout))
+
+
+class MaxMeanHead:
+    """Narrows each token, and reads the maximum and the mean over the real ones."""
+
+    def __init__(self, parameters: Parameters, architecture: Architecture, outputs: int) -> None:
+        size = architecture.hidden_size
+        narrow, wide = max(2, size // 32), max(2, size // 16)
+        self._token = Dense(parameters, "head/max_mean/token", size, narrow, glorot_uniform)
+        self._token_norm = LayerNorm(parameters, "head/max_mean/token_norm", narrow, 1e-12)
+        self._pooled = Dense(parameters, "head/max_mean/pooled", 2 * narrow, wide, glorot_uniform)
+        self._pooled_norm = LayerNorm(parameters, "head/max_mean/pooled_norm", wide, 1e-12)
+        self._classifier = Dense(parameters, "head/max_mean/classifier", wide, outputs, glorot_uniform)
+        self._rate = architecture.head_dropout or 0.0
+
+    def __call__(self, encoder: Encoder, packing: Packing, dropout: Dropout) -> Any:
+        narrowed = tf.cast(self._token(encoder(packing, dropout)), tf.float32)
+        tokens = packing.by_feature(tf.tanh(self._token_norm(narrowed)))  # [N, W, narrow]
+        real = packing.feature_mask[:, :, None]
+        count = tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32), axis=1), 1)
+        largest = tf.reduce_max(tf.where(real, tokens, -2.0), axis=1)  # below any tanh
+        mean = tf.reduce_sum(tf.where(real, tokens, 0.0), axis=1) / count
+        pooled = dropout(tf.concat([largest, mean], axis=1), self._rate)
+        return self._classifier(tf.tanh(self._pooled_norm(self._pooled(pooled))))

@@ -1,0 +1,99 @@
+"""A task's labels, and how a cell's text becomes one of them."""
+
+import ast
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from experiments.data.columns import folded
+from experiments.errors import UserError, listing
+
+MAX_CLASSES = 10_000
+
+
+def label_key(text: str) -> str:
+    """Equal for spellings of one label. `1.0` is `1`, and `007` is not `7`."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$|^(-?\d)\.0+$", r"\1\2", folded(text))
+
+
+def parse_score(text: str, where: str) -> float:
+    """Takes a decimal comma, but does not guess at what may be a thousands separator."""
+    plain = text.replace("\u2212", "-")
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
+        raise AmbiguousScore(where, text)
+    try:
+        value = float(plain.replace(",", ".")) if "_" not in plain else math.nan
+    except ValueError:
+        value = math.nan
+    if not abs(value) < 1e30:
+        raise UserError(f"{where}: the score {text!r} is not a plain number. Write it like 3.5 or 3,5.")
+    return value
+
+
+class AmbiguousScore(UserError):
+    def __init__(self, where: str, text: str) -> None:
+        super().__init__(
+            f"{where}: the score {text!r} may be {text.replace(',', '.')} or {text.replace(',', '')}. "
+            "Save the scores with a decimal point and no thousands separator."
+        )
+
+
+@dataclass(frozen=True)
+class Labels:
+    kind: str  # classes, regression or multilabel
+    names: Sequence[str]  # in the order of the model's outputs
+    aliases: Mapping[str, int] = field(default_factory=dict)  # other spellings that the data may use
+
+    @classmethod
+    def numbered(cls, *names: str) -> Self:
+        """Classes that files give by name or by number."""
+        return cls("classes", names, {str(index): index for index in range(len(names))})
+
+    @classmethod
+    def learnt(cls, kind: str, spellings: Iterable[str]) -> Self:
+        """Each label is named by its commonest spelling. Numbers sort as numbers."""
+        names: dict[str, str] = {}
+        for spelling, _ in Counter(spellings).most_common():
+            key = label_key(spelling)
+            names.setdefault(key, key if key != folded(spelling) else " ".join(spelling.split()))
+        order = sorted(names, key=lambda key: (float(key) if re.fullmatch(r"-?\d+", key) else math.inf, key))
+        return cls(kind, [names[key] for key in order])
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {**self.aliases, **{label_key(name): index for index, name in enumerate(self.names)}}
+
+    def find(self, text: str) -> int | None:
+        return self._indices.get(text, None) if text in self._indices else self._indices.get(label_key(text))
+
+    def index(self, text: str, where: str) -> int:
+        if (index := self.find(text)) is None:
+            raise UserError(
+                f"{where}: the label {text[:60]!r} is not among those of training, which are "
+                f"{listing(self.names)}. Correct it, or add training examples for it."
+            )
+        return index
+
+
+SCORE = Labels("regression", ["score"])
+
+
+def split_labels(cell: str | list[str], separator: str | None, where: str) -> list[str]:
+    """A row's several labels: from a list, a list written out as JSON or Python does, or plain text."""
+    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]") and not separator:
+        try:
+            cell = [str(item) for item in ast.literal_eval(cell)]
+        except (ValueError, SyntaxError, RecursionError, MemoryError):
+            cell = cell[1:-1]
+    if isinstance(cell, str):
+        used = [separator] if separator else [mark for mark in ",;|" if mark in cell]
+        if len(used) > 1:
+            raise UserError(
+                f"{where}: {listing(used)} could each separate labels. Choose with task.separator=."
+            )
+        cell = cell.split(used[0]) if used else [cell]
+    return [label.strip() for label in cell if label.strip()]

@@ -1,0 +1,51 @@
+"""An encoder with a classification head, and its loss."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from experiments.backend import tf
+from experiments.data.pipeline import Batch, from_padded
+from experiments.models.dropout import NO_DROPOUT, Dropout
+from experiments.models.encoder import Encoder
+from experiments.models.packing import Packing
+
+# What predictions are made of: probabilities, or the score itself.
+VALUES = {"classes": tf.nn.softmax, "multilabel": tf.sigmoid, "regression": tf.identity}
+
+
+class Classifier:
+    def __init__(self, encoder: Encoder, head: Any, kind: str, class_weights: Sequence[float] | None) -> None:
+        self._encoder, self._head, self._kind, self._class_weights = encoder, head, kind, class_weights
+        self.logged: Sequence[str] = ("loss", "accuracy") if kind == "classes" else ("loss",)
+
+    def logits(self, batch: Batch, dropout: Dropout) -> Any:
+        return tf.cast(self._head(self._encoder, Packing(batch), dropout), tf.float32)
+
+    def losses(self, batch: Batch, dropout: Dropout) -> dict[str, Any]:
+        logits, targets = self.logits(batch, dropout), batch["targets"]
+        losses = {"loss": self._loss(logits, targets, self._class_weights)}
+        if self._kind == "classes":
+            predicted = tf.cast(tf.argmax(logits, axis=1, output_type=tf.int32), tf.float32)
+            losses["accuracy"] = tf.cast(predicted == targets[:, 0], tf.float32)
+        return losses
+
+    def outputs(self, batch: Batch) -> dict[str, Any]:
+        logits = self.logits(batch, NO_DROPOUT)
+        return {"loss": self._loss(logits, batch["targets"], None), "values": VALUES[self._kind](logits)}
+
+    def serve(self, tokens: Any, mask: Any, segments: Any) -> dict[str, Any]:
+        logits = self.logits(from_padded(tokens, mask, segments), NO_DROPOUT)
+        if self._kind == "regression":
+            return {"score": logits[:, 0]}
+        return {"logits": logits, "probabilities": VALUES[self._kind](logits)}
+
+    def _loss(self, logits: Any, targets: Any, weights: Sequence[float] | None) -> Any:
+        if self._kind == "regression":
+            return tf.square(logits - targets)[:, 0]
+        if self._kind == "multilabel":  # a weight applies where its label is present
+            return tf.reduce_mean(
+                tf.nn.weighted_cross_entropy_with_logits(targets, logits, tf.constant(weights or 1.0)), axis=1
+            )
+        classes = tf.cast(targets[:, 0], tf.int32)
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(classes, logits)
+        return loss * tf.gather(tf.constant(weights), classes) if weights else loss

@@ -1,0 +1,33 @@
+"""The user's Keras callbacks, driven the same way in both loops.
+
+A "batch" is a stretch of steps, and an "epoch" ends at each evaluation. `callback.model` has the
+weights, the optimizer and `stop_training`.
+"""
+
+from typing import Any
+
+from experiments.backend import keras
+from experiments.config import Config, locate
+from experiments.errors import UserError
+from experiments.models.parameters import Parameters
+
+
+def make_callbacks(config: Config) -> list[Any]:
+    made = []
+    for described in config.trainer.callbacks:
+        arguments = {"_target_": described} if isinstance(described, str) else dict(described)
+        target = arguments.pop("_target_")
+        try:
+            made.append(locate(target, "trainer.callbacks")(**arguments))
+        except TypeError as error:
+            raise UserError(f"trainer.callbacks: cannot make {target}: {error}") from error
+        if not isinstance(made[-1], keras.callbacks.Callback):
+            raise UserError(f"trainer.callbacks: {target} must be a tf_keras.callbacks.Callback.")
+    return made
+
+
+def callback_list(callbacks: list[Any], parameters: Parameters, optimizer: Any, **params: Any) -> Any:
+    model = keras.Model()
+    model.named_weights = list(parameters.variables.values())
+    model.optimizer, model.stop_training = optimizer, False
+    return keras.callbacks.CallbackList(callbacks, model=model, verbose=0, **params)

@@ -1,0 +1,98 @@
+"""Runs a model over prepared features, and has the task decode and score them example by example."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from experiments.backend import tf
+from experiments.config import TrainerConfig
+from experiments.console import Progress
+from experiments.data import pipeline
+from experiments.data.features import Features
+from experiments.data.plan import Batching, Plan
+from experiments.errors import RunFailed
+from experiments.tasks.base import Model, Prediction, Scores, Task
+from experiments.training.strategies import Cluster
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    predictions: list[Prediction]  # one for each example, in order
+    labelled: list[Prediction]
+    scores: Scores  # of the labelled ones; empty if there are none
+    losses: np.ndarray  # [labelled, 2]: each one's summed loss, and the number of terms in it
+
+
+def evaluation_plan(
+    task: Task[Any], features: Features, trainer: TrainerConfig, replicas: int, static: bool
+) -> Plan:
+    size = trainer.eval_batch_size or math.ceil(trainer.batch_size / trainer.accumulate)
+    batching = Batching(features, size, two_sided=task.two_sided)
+    return Plan.of(batching, range(batching.steps_per_epoch()), replicas, static=static)
+
+
+def evaluation_step(model: Model, batch: pipeline.Batch) -> dict[str, Any]:
+    part = {name: tensor[0] for name, tensor in batch.items()}
+    return model.outputs(part) | {"is_real": tf.cast(part["weights"] > 0, tf.int32)}
+
+
+class Evaluator:
+    def __init__(self, task: Task[Any], model: Model, cluster: Cluster, trainer: TrainerConfig) -> None:
+        self._task, self._cluster, self._trainer = task, cluster, trainer
+        strategy = cluster.strategy
+
+        def step(batch: pipeline.Batch) -> dict[str, Any]:
+            return evaluation_step(model, batch)
+
+        compiled = tf.function(step, jit_compile=True) if cluster.static and cluster.device != "TPU" else step
+
+        def next_outputs(iterator: Any) -> dict[str, Any]:
+            outputs = strategy.run(compiled, args=(next(iterator),))
+            return strategy.gather(outputs, axis=0) if cluster.replicas > 1 else outputs
+
+        self._next_outputs = next_outputs if trainer.eager else tf.function(next_outputs)
+
+    def __call__(
+        self, features: Features, title: str, may_stop: Callable[[], None] = lambda: None
+    ) -> Evaluation:
+        """`may_stop` is called between batches, and raises to abandon the evaluation."""
+        predictions, labelled, losses = [], [], []
+        with Progress(title, "examples", features.examples) as progress:
+            outputs = self._outputs(features, may_stop)
+            for count, is_labelled, note in features.notes():
+                own = list(itertools.islice(outputs, count))
+                predictions.append(self._task.decode(note, own))
+                if is_labelled:
+                    labelled.append(predictions[-1])
+                    losses.append(
+                        [sum(float(each["loss"]) for each in own), sum(each["terms"] for each in own)]
+                    )
+                progress.advance(1)
+        table = np.array(losses, float).reshape(-1, 2)
+        scores: Scores = {}
+        if labelled:
+            total, terms = table.sum(axis=0).tolist()
+            scores = {"examples": len(labelled), "loss": total / max(terms, 1), **self._task.score(labelled)}
+        return Evaluation(predictions, labelled, scores, table)
+
+    def _outputs(self, features: Features, may_stop: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        """Each feature's outputs in turn. Only one batch's are held at a time."""
+        plan = evaluation_plan(
+            self._task, features, self._trainer, self._cluster.replicas, self._cluster.static
+        )
+        iterator = iter(pipeline.distributed(plan, self._cluster.strategy))
+        terms = iter(plan.batching.loss_counts.tolist())
+        for _ in plan.step_sizes:
+            may_stop()
+            batch = {name: tensor.numpy() for name, tensor in self._next_outputs(iterator).items()}
+            real = np.flatnonzero(batch.pop("is_real"))
+            if not all(np.isfinite(values[real]).all() for values in batch.values()):
+                raise RunFailed(
+                    "The model's outputs are not finite. Lower optimizer.lr, or use trainer.precision=float32."
+                )
+            for index in real:
+                yield {name: values[index] for name, values in batch.items()} | {"terms": next(terms)}

@@ -1,0 +1,82 @@
+"""Everything that training writes. Only the chief's journal writes anything."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from experiments import storage
+from experiments.backend import tf
+from experiments.lease import Lease
+from experiments.metrics import Evidence
+from experiments.runs.board import Board
+from experiments.runs.checkpoints import Checkpoint
+from experiments.runs.folder import Run
+from experiments.spelling import Table
+from experiments.training.state import State
+
+
+class Journal:
+    """That of a worker other than the chief."""
+
+    def log(
+        self, step: int, prefix: str, scalars: Mapping[str, Any], tables: Mapping[str, Table] = {}
+    ) -> None: ...
+
+    def save(self, state: State, checkpoint: Callable[[], Checkpoint]) -> None: ...
+
+    def profile(self, on: bool) -> None: ...
+
+    def predictions(self, split: str, files: Mapping[str, str], evidence: Evidence | None) -> None: ...
+
+    def result(self, **changes: Any) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ChiefsJournal(Journal):
+    def __init__(self, run: Run, lease: Lease, board: Board, keep: int, examples_per_feature: float) -> None:
+        self._run, self._lease, self._board = run, lease, board
+        self._keep, self._examples_per_feature = keep, examples_per_feature
+        self._is_profiling = False
+
+    def log(
+        self, step: int, prefix: str, scalars: Mapping[str, Any], tables: Mapping[str, Table] = {}
+    ) -> None:
+        self._board.scalars(step, prefix, scalars)
+        self._board.tables(step, prefix, tables)
+
+    def save(self, state: State, checkpoint: Callable[[], Checkpoint]) -> None:
+        self._lease.confirm()
+        self._run.checkpoints.save(checkpoint())
+        self._run.checkpoints.prune(self._keep)
+        self._run.write("history.json", {"train": state.curve, "eval": state.evaluations})
+        examples = state.timed_features * self._examples_per_feature
+        self.result(
+            step=state.step,
+            best_step=state.best_step,
+            best_score=state.best_score,
+            stopped_early=state.stopped_early,
+            train_examples_per_second=round(examples / state.timed_seconds, 2)
+            if state.timed_seconds
+            else None,
+        )
+
+    def profile(self, on: bool) -> None:
+        if on and not self._is_profiling:
+            tf.profiler.experimental.start(self._run.path)
+        elif self._is_profiling and not on:
+            tf.profiler.experimental.stop()
+        self._is_profiling = on
+
+    def predictions(self, split: str, files: Mapping[str, str], evidence: Evidence | None) -> None:
+        for name, content in files.items():
+            storage.write(self._run.file("predictions", name), content)
+        if evidence:
+            self._run.write_evidence(split, evidence)
+
+    def result(self, **changes: Any) -> None:
+        self._lease.confirm()
+        self._run.update_result(**changes)
+
+    def close(self) -> None:
+        self.profile(on=False)
+        self._board.close()

@@ -1,0 +1,77 @@
+"""A task's model, built on a cluster's devices and ready to evaluate."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from experiments.backend import tf
+from experiments.config import Config
+from experiments.console import log
+from experiments.errors import Interrupted, RunFailed
+from experiments.models.parameters import Parameters, count
+from experiments.tasks.base import Task
+from experiments.training.evaluation import Evaluator
+from experiments.training.strategies import Cluster
+
+
+class Learner:
+    def __init__(self, task: Task[Any], cluster: Cluster) -> None:
+        self.task, self.cluster = task, cluster
+        config = task.config
+        with cluster.strategy.scope():
+            self.parameters = Parameters(task.initial_weights(), config.seed, config.tuning.method)
+            self.model = task.build_model(self.parameters)
+        log.info("%s", self._account_of_loading(self.parameters.release_unused()))
+        log.debug("Model:\n%s", "\n".join(self.parameters.summary()))
+        self.evaluate = Evaluator(task, self.model, cluster, config.trainer)
+
+    def _account_of_loading(self, unused: list[str]) -> str:
+        variables = self.parameters.variables
+        new = {name: variables[name] for name in self.parameters.new}
+        if len(new) == len(variables):
+            return f"Starting from random weights: {count(new):,} parameters."
+        loaded = [name for name in variables if name not in new]
+        return (
+            f"Loaded {self.task.source_name}: {count(variables) - count(new):,} parameters ({_parts(loaded)}); "
+            f"new by design: {_parts(list(new)) or 'nothing'}"
+            + (f"; not used: {_parts(unused)}." if unused else ".")
+        )
+
+
+def _parts(names: list[str]) -> str:
+    parts = ("/".join(name.split("/")[: 2 if name.startswith("head/") else 1]) for name in names)
+    return ", ".join(dict.fromkeys(parts))
+
+
+@contextmanager
+def explained_faults(config: Config) -> Iterator[None]:
+    """Gives the faults of hardware and storage their cause and their remedy."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError, OSError) as error:
+        message = (getattr(error, "message", None) or str(error) or "no memory").strip().splitlines()[0]
+        if isinstance(error, OSError) or any(word in message for word in ("No space", "quota", "too large")):
+            raise RunFailed(
+                f"{message}\nThe last whole checkpoint is intact. Once that is mended, the same command goes on."
+            ) from error
+        raise RunFailed(
+            f"Out of memory. Add trainer.accumulate={2 * config.trainer.accumulate}: it splits each batch, "
+            "and the run goes on with the same result. A smaller trainer.eval_batch_size helps in evaluation."
+        ) from error
+    except tf.errors.OpError as error:
+        lost = (
+            tf.errors.UnavailableError,
+            tf.errors.DeadlineExceededError,
+            tf.errors.AbortedError,
+            tf.errors.CancelledError,
+        )
+        if isinstance(error, lost) and config.strategy.name in ("multi_worker", "tpu"):
+            raise Interrupted(
+                f"Lost contact with another worker ({type(error).__name__}). "
+                "Start all of them again: the run goes on from its last checkpoint."
+            ) from error
+        if isinstance(error, tf.errors.DataLossError):
+            raise RunFailed(
+                f"Prepared features are damaged. Delete {config.cache}/features, and run again."
+            ) from error
+        raise

@@ -1,0 +1,78 @@
+"""The two loops. Each only runs stretches of steps; the supervisor decides everything else."""
+
+from typing import Any
+
+from experiments.backend import keras, tf
+from experiments.data.pipeline import Batch
+from experiments.training.step import TrainStep
+from experiments.training.supervisor import Supervisor
+
+# isort: split
+import orbit
+
+
+class OrbitTrainer(orbit.StandardTrainer):
+    def __init__(self, step: TrainStep, batches: Any, strategy: Any, eager: bool) -> None:
+        super().__init__(
+            batches, orbit.StandardTrainerOptions(use_tf_function=not eager, use_tf_while_loop=not eager)
+        )
+        self._step, self._strategy = step, strategy
+
+    def train_step(self, iterator: Any) -> None:
+        self._strategy.run(self._step, args=(next(iterator),))
+
+
+def custom(step: TrainStep, batches: Any, strategy: Any, supervisor: Supervisor, eager: bool) -> None:
+    trainer = OrbitTrainer(step, batches, strategy, eager)
+    while steps := supervisor.begin_stretch():
+        trainer.train(tf.constant(steps))
+        supervisor.end_stretch()
+
+
+class KerasTrainer(keras.Model):
+    def __init__(self, step: TrainStep) -> None:
+        super().__init__()
+        self._step = step
+
+    def train_step(self, batch: Batch) -> dict[str, Any]:
+        self._step(batch)
+        return {"step": self.optimizer.iterations.read_value()}
+
+
+class Supervision(keras.callbacks.Callback):
+    """To Keras, a whole execution of several steps is one batch."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__()
+        self._supervisor = supervisor
+        self._supports_tf_logs = True
+
+    def on_epoch_begin(self, *_: Any) -> None:
+        self._begin_stretch()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._supervisor.end_stretch()
+        self._begin_stretch()
+
+    def _begin_stretch(self) -> None:
+        if steps := self._supervisor.begin_stretch():
+            self.model.steps_per_execution = steps
+        else:
+            self.model.stop_training = True
+
+
+def fit(step: TrainStep, batches: Any, strategy: Any, supervisor: Supervisor, eager: bool) -> None:
+    with strategy.scope():
+        model = KerasTrainer(step)
+        # Any number above 1 makes Keras build its inner loop; Supervision sets the real ones.
+        model.compile(optimizer=step.optimizer, steps_per_execution=2, run_eagerly=eager, jit_compile=False)
+    model.fit(
+        batches,
+        epochs=1,
+        steps_per_epoch=supervisor.steps_left,
+        callbacks=[Supervision(supervisor)],
+        verbose=0,
+    )
+
+
+LOOPS = {"custom": custom, "fit": fit}

@@ -1,0 +1,104 @@
+"""Optimizers. Each is a function of its settings and a schedule, and returns a legacy Keras optimizer.
+
+They are handed dense gradients that are already summed over replicas and clipped.
+"""
+
+import math
+from typing import Any
+
+from experiments.backend import keras, tf
+from experiments.config import OptimizerConfig
+
+# isort: split
+from official.modeling.optimization import lamb as garden_lamb
+from official.modeling.optimization import legacy_adamw
+
+NOT_DECAYED = [r"/(bias|gamma|beta)\b"]
+
+
+class AdamW(legacy_adamw.AdamWeightDecay):
+    """Model Garden's, on TensorFlow's fused update, with the arithmetic of the paper and of PyTorch."""
+
+    def _prepare_local(self, device: str, dtype: Any, apply_state: dict[Any, Any]) -> None:
+        super()._prepare_local(device, dtype, apply_state)
+        coefficients = apply_state[device, dtype]
+        # The fused update adds epsilon before it corrects the second moment's bias, not after.
+        coefficients["epsilon"] *= tf.sqrt(1 - coefficients["beta_2_power"])
+        coefficients["shrink"] = 1 - coefficients["lr_t"] * self.weight_decay_rate
+
+    def _decay_weights_op(self, variable: Any, _: Any, apply_state: dict[Any, Any]) -> Any:
+        """One pass over the weights, where the original makes three."""
+        if not self._do_use_weight_decay(variable.name):
+            return tf.no_op()
+        shrink = apply_state[variable.device, variable.dtype.base_dtype]["shrink"]
+        return variable.assign(variable * shrink, read_value=False)
+
+
+class RAdam(AdamW):
+    """Rectified Adam: plain momentum until the second moment can be trusted."""
+
+    def _prepare_local(self, device: str, dtype: Any, apply_state: dict[Any, Any]) -> None:
+        super()._prepare_local(device, dtype, apply_state)
+        coefficients = apply_state[device, dtype]
+        # In the first steps, rho is a small difference of large numbers; expm1 keeps its digits.
+        step = tf.cast(self.iterations + 1, dtype)
+        forgotten = -tf.math.expm1(step * self._log_beta_2)
+        rho = self._rho_limit - 2 * step * (1 - forgotten) / forgotten
+        square = (
+            (rho - 4) * (rho - 2) * self._rho_limit / ((self._rho_limit - 4) * (self._rho_limit - 2) * rho)
+        )
+        coefficients.update(
+            is_rectified=(rho > 4) & (step > 4),  # rho < step, but by less than rounding at step 4
+            rectifier=tf.sqrt(tf.maximum(square, 0)),
+            forgotten=forgotten,
+        )
+
+    def __init__(self, *, beta_2: float, **arguments: Any) -> None:
+        super().__init__(beta_2=beta_2, **arguments)
+        self._rho_limit = 2 / (1 - beta_2) - 1
+        self._log_beta_2 = math.log(max(beta_2, 1e-30))
+
+    def _resource_apply_dense(self, gradient: Any, variable: Any, apply_state: Any = None) -> Any:
+        c = apply_state[variable.device, variable.dtype.base_dtype]
+        first, second = self.get_slot(variable, "m"), self.get_slot(variable, "v")
+        m = first * c["beta_1_t"] + gradient * c["one_minus_beta_1_t"]
+        v = second * c["beta_2_t"] + tf.square(gradient) * c["one_minus_beta_2_t"]
+        scale = tf.where(
+            c["is_rectified"], c["rectifier"] / (tf.sqrt(v / c["forgotten"]) + self.epsilon), 1.0
+        )
+        decayed = variable * c["shrink"] if self._do_use_weight_decay(variable.name) else variable
+        updated = decayed - m * scale * (c["lr_t"] / (1 - c["beta_1_power"]))
+        return tf.group(first.assign(m), second.assign(v), variable.assign(updated))
+
+
+def _arguments(settings: OptimizerConfig, schedule: Any) -> dict[str, Any]:
+    return {
+        "learning_rate": schedule,
+        "beta_1": settings.beta1,
+        "beta_2": settings.beta2,
+        "epsilon": settings.epsilon,
+        "weight_decay_rate": settings.weight_decay,
+        "exclude_from_weight_decay": NOT_DECAYED,
+    }
+
+
+def adamw(settings: OptimizerConfig, schedule: Any) -> Any:
+    return AdamW(**_arguments(settings, schedule))
+
+
+def radam(settings: OptimizerConfig, schedule: Any) -> Any:
+    return RAdam(**_arguments(settings, schedule))
+
+
+def lamb(settings: OptimizerConfig, schedule: Any) -> Any:
+    return garden_lamb.LAMB(**_arguments(settings, schedule))
+
+
+class KerasSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Keras passes the step only to instances of its own class."""
+
+    def __init__(self, rate: Any) -> None:
+        self._rate = rate
+
+    def __call__(self, step: Any) -> Any:
+        return tf.cast(self._rate(step), tf.float32)

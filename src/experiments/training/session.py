@@ -1,0 +1,239 @@
+"""One start of a run: from its newest checkpoint to its result."""
+
+import resource
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from experiments.console import Progress, log
+from experiments.data import pipeline
+from experiments.data.features import Features
+from experiments.data.plan import Batching, Plan
+from experiments.ending import deferred_signals
+from experiments.errors import Interrupted, Pruned, Stop, UserError
+from experiments.lease import Lease
+from experiments.metrics import Evidence
+from experiments.models.parameters import count, values
+from experiments.runs import environment, identity
+from experiments.runs.board import Board, hyperparameters
+from experiments.runs.folder import Run
+from experiments.runs.log_file import LogFile
+from experiments.tasks.base import SUBSET, Scores
+from experiments.training.callbacks import callback_list, make_callbacks
+from experiments.training.evaluation import Evaluation
+from experiments.training.journal import ChiefsJournal, Journal
+from experiments.training.learner import Learner, explained_faults
+from experiments.training.loops import LOOPS
+from experiments.training.schedules import Length
+from experiments.training.state import State, Timetable
+from experiments.training.step import TrainStep
+from experiments.training.supervisor import Supervisor
+
+
+class Session:
+    """Making one writes nothing, so whatever is wrong with the setup leaves no half-made run."""
+
+    def __init__(self, learner: Learner, prepared: Mapping[str, Features]) -> None:
+        self.learner, self._prepared = learner, prepared
+        self._task, self._cluster = learner.task, learner.cluster
+        self._config = config = learner.task.config
+        self._metric = config.trainer.metric or self._task.main_metric
+        self._batching, steps_per_epoch, self._examples_per_feature = None, 1, 1.0
+        if train := prepared.get("train"):
+            trainer = config.trainer
+            self._batching = Batching(
+                train, trainer.batch_size, trainer.batch_tokens, self._task.two_sided, config.seed
+            )
+            steps_per_epoch, self._examples_per_feature = (
+                self._batching.steps_per_epoch(),
+                train.examples / len(train),
+            )
+        self.timetable = Timetable.of(config.trainer, steps_per_epoch, self._cluster.device == "TPU")
+        self.length = Length(max(1, self.timetable.steps), steps_per_epoch)
+        with self._cluster.strategy.scope():
+            self.step = TrainStep(learner.model, learner.parameters, config, self.length, self._cluster)
+        self._callbacks = make_callbacks(config)
+
+    def plan(self, first_step: int, replicas: int) -> Plan:
+        assert self._batching
+        steps = range(first_step, self.timetable.steps)
+        return Plan.of(self._batching, steps, replicas, self._config.trainer.accumulate, self._cluster.static)
+
+    def run(self, run: Run, known_as: identity.Identity, log_file: LogFile) -> dict[str, Any]:
+        """Trains, scores the weights that are kept, and returns those scores by split."""
+        with ExitStack() as stack:
+            stop_requested = stack.enter_context(deferred_signals())
+            journal = Journal()
+            if self._cluster.is_chief:
+                lease = stack.enter_context(Lease(run.path))
+                with explained_faults(self._config):
+                    state = self._resume_as_chief(run)
+                    journal = self._open(run, known_as, lease, state)
+                stack.callback(journal.close)
+                log_file.write_to(run.file("run.log"))
+            try:
+                with explained_faults(self._config):
+                    saved_step = self._cluster.from_chief(self._cluster.is_chief and state.step)
+                    if not self._cluster.is_chief:
+                        state = self._restore(run.checkpoints.load(saved_step) if saved_step else None)
+                    with Progress("Training", "steps", self.timetable.steps, state.step) as progress:
+                        supervisor = self._train(state, journal, progress, stop_requested)
+                    return self._conclude(run, supervisor)
+            except BaseException as error:
+                resumable = isinstance(error, Interrupted | KeyboardInterrupt)
+                status = "interrupted" if resumable else "pruned" if isinstance(error, Pruned) else "failed"
+                log.debug("The run is %s: %s", status, error, exc_info=not isinstance(error, Stop))
+                with suppress(OSError, Stop):
+                    journal.result(
+                        status=status, **({"error": str(error)[:2000]} if status == "failed" else {})
+                    )
+                raise
+
+    def _resume_as_chief(self, run: Run) -> State:
+        state = self._restore(run.checkpoints.newest_whole() if run.exists() else None)
+        planned = run.result()["total_steps"] if run.exists() else self.timetable.steps
+        if self.timetable.steps < planned:
+            raise UserError(
+                f"{run.path} is a run of {planned} steps, and this command asks for only {self.timetable.steps}."
+            )
+        if self.timetable.steps > planned:
+            log.info(
+                "Extending the run from %d to %d steps. From step %d on, it follows the longer run's schedule.",
+                *(planned, self.timetable.steps, state.step),
+            )
+            if state.stopped_early:
+                state.stopped_early, state.evaluations_without_gain = False, 0
+        elif state.step:
+            log.info("Resuming from step %d.", state.step)
+        return state
+
+    def _restore(self, checkpoint: Any) -> State:
+        if checkpoint is None:
+            return State()
+        self.learner.parameters.assign(checkpoint.weights)
+        self.step.restore_optimizer(checkpoint.optimizer)
+        return State(**checkpoint.state)
+
+    def _open(self, run: Run, known_as: identity.Identity, lease: Lease, state: State) -> Journal:
+        """Describes the run in its folder. `config.yaml` comes last, and makes it exist."""
+        config, parameters = self._config, self.learner.parameters
+        if not run.exists():
+            run.write_model(self._task.assets(), values(parameters.frozen))
+        environment.record(run, known_as, self._task.code_fingerprint, self._cluster.describe())
+        before = run.result() if run.exists() else {}
+        run.write(
+            "result.json",
+            {
+                "status": "running",
+                "step": state.step,
+                "total_steps": self.timetable.steps,
+                "metric": self._metric,
+                "best_step": state.best_step,
+                "train_examples_per_second": before.get("train_examples_per_second"),
+                "trainable_parameters": count(parameters.trainable),
+            },
+        )
+        identity.record(run, config, known_as)
+        board = Board(run, state.step)
+        board.describe(
+            run.write_config(config), hyperparameters(identity.comparable_settings(config), config.typed)
+        )
+        log.info("Run folder: %s", run.path)
+        return ChiefsJournal(run, lease, board, config.trainer.keep_checkpoints, self._examples_per_feature)
+
+    def _train(self, state: State, journal: Journal, progress: Progress, stop_requested: Any) -> Supervisor:
+        trainer, cluster, timetable = self._config.trainer, self._cluster, self.timetable
+        plan = self.plan(state.step, cluster.replicas) if state.step < timetable.steps else None
+        epochs = -(-timetable.steps // timetable.eval_every)
+        callbacks = callback_list(
+            self._callbacks,
+            self.learner.parameters,
+            self.step.optimizer,
+            steps=timetable.steps,
+            epochs=epochs,
+        )
+        supervisor = Supervisor(
+            learner=self.learner,
+            step=self.step,
+            state=state,
+            timetable=timetable,
+            trainer=trainer,
+            metric=self._metric,
+            validation=self._prepared.get(SUBSET) or self._prepared.get("eval"),
+            journal=journal,
+            callbacks=callbacks,
+            progress=progress,
+            stop_requested=stop_requested,
+            step_sizes=plan.step_sizes if plan else np.zeros(0),
+            examples_per_feature=self._examples_per_feature,
+        )
+        callbacks.on_train_begin()
+        callbacks.on_epoch_begin(len(state.evaluations))
+        supervisor.review()
+        if plan and supervisor.steps_left:
+            log.info(
+                "Training %s of %s parameters for %s steps on %d %s in %s, with the %s loop.",
+                *(
+                    f"{count(self.learner.parameters.trainable):,}",
+                    f"{count(self.learner.parameters.variables):,}",
+                ),
+                *(
+                    f"{supervisor.steps_left:,}",
+                    cluster.replicas,
+                    cluster.device,
+                    cluster.precision,
+                    trainer.loop,
+                ),
+            )
+            batches = pipeline.distributed(plan, cluster.strategy)
+            LOOPS[trainer.loop](self.step, batches, cluster.strategy, supervisor, trainer.eager)
+        elif not state.step:
+            supervisor.save()
+        journal.profile(on=False)
+        callbacks.on_train_end()
+        return supervisor
+
+    def _conclude(self, run: Run, supervisor: Supervisor) -> dict[str, Any]:
+        state, journal = supervisor.state, supervisor.journal
+        kept_step = state.step if state.best_step is None else state.best_step
+        supervisor.stop_if_asked()  # the other workers wait here for the chief's last checkpoint
+        if kept_step != state.step:
+            self.learner.parameters.assign(run.checkpoints.tensors(kept_step, "weights"))
+        scores: dict[str, Scores] = {}
+        remarks: dict[str, Any] = {}
+        for name in sorted(self._prepared.keys() - {"train", SUBSET}):
+            features = self._prepared[name]
+            evaluation = supervisor.best_evaluation if features is supervisor.validation else None
+            evaluation = evaluation or self.learner.evaluate(
+                features, f"Scoring {name}", supervisor.stop_if_asked
+            )
+            files = self._task.render(name, evaluation.predictions, scores.get("eval", evaluation.scores))
+            journal.predictions(name, files, self._evidence(evaluation))
+            if evaluation.scores:
+                scores[name] = evaluation.scores
+                remarks[name] = self._task.remarks(evaluation.labelled)
+                prefix = (
+                    "final" if name == "eval" else name.replace("eval_", "final/").replace("test_", "test/")
+                )
+                journal.log(state.step, prefix, evaluation.scores, self._task.illustrate(evaluation.labelled))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        journal.result(
+            status="finished",
+            best_step=kept_step,
+            peak_memory_bytes=peak,
+            **scores,
+            remarks=remarks,
+            shown_metrics=list(self._task.shown_metrics),
+        )
+        self._cluster.summed([0])  # a worker that left early would break the others' connections
+        return scores
+
+    def _evidence(self, evaluation: Evaluation) -> Evidence | None:
+        if not evaluation.labelled or self._metric == "train_loss":
+            return None
+        if self._metric == "loss":
+            return Evidence("weighted_mean", evaluation.losses)
+        return self._task.evidence(evaluation.labelled, self._metric)

@@ -1,0 +1,74 @@
+"""What a checkpoint holds besides tensors, and the rules by which a run moves on."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from experiments.config import TrainerConfig
+from experiments.metrics import lower_is_better
+
+
+@dataclass
+class State:
+    step: int = 0
+    best_step: int | None = None
+    best_score: float | None = None
+    evaluations_without_gain: int = 0
+    stopped_early: bool = False
+    timed_features: int = 0  # trained on in `timed_seconds`, which leave out tracing and evaluation
+    timed_seconds: float = 0.0
+    unlogged: dict[str, float] = field(default_factory=dict)  # sums since the last point of the curve
+    unevaluated_loss: float = 0.0  # the training loss summed since the last evaluation
+    curve: list[dict[str, float]] = field(default_factory=list)
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def logged_step(self) -> int:
+        return int(self.curve[-1]["step"]) if self.curve else 0
+
+    @property
+    def evaluated_step(self) -> int:
+        return int(self.evaluations[-1]["step"]) if self.evaluations else 0
+
+    def judge(self, metric: str, score: float) -> bool:
+        """Whether this is the best score so far. A tie is no gain."""
+        sign = -1 if lower_is_better(metric) else 1
+        if self.best_score is not None and sign * score <= sign * self.best_score:
+            self.evaluations_without_gain += 1
+            return False
+        self.best_step, self.best_score, self.evaluations_without_gain = self.step, score, 0
+        return True
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """The steps at which something is due. The last step counts as all of them."""
+
+    steps: int
+    log_every: int
+    eval_every: int
+    checkpoint_every: int
+    profile: tuple[int, ...]  # the steps after which the profiler starts and stops
+
+    @classmethod
+    def of(cls, trainer: TrainerConfig, steps_per_epoch: int, on_tpu: bool = False) -> Self:
+        steps = (
+            math.ceil(round(trainer.epochs * steps_per_epoch, 6)) if trainer.steps is None else trainer.steps
+        )
+        eval_every = trainer.eval_every or steps_per_epoch
+        usual_log_every = 100 if on_tpu else min(100, max(1, steps // 100))
+        return cls(
+            steps=steps,
+            log_every=trainer.log_every or trainer.steps_per_loop or usual_log_every,
+            eval_every=eval_every,
+            checkpoint_every=trainer.checkpoint_every or eval_every,
+            profile=(trainer.profile[0] - 1, min(trainer.profile[1], steps)) if trainer.profile else (),
+        )
+
+    def is_due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self.steps
+
+    def steps_until_due(self, step: int) -> int:
+        periods = (self.log_every, self.eval_every, self.checkpoint_every)
+        stops = [self.steps, *self.profile, *(step - step % every + every for every in periods)]
+        return min(stop for stop in stops if stop > step) - step

@@ -1,0 +1,154 @@
+"""The training step, written once for both loops and every strategy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from experiments.backend import tf
+from experiments.config import Config, locate
+from experiments.data.pipeline import Batch
+from experiments.models.dropout import Dropout
+from experiments.models.parameters import Parameters
+from experiments.tasks.base import Model
+from experiments.training.optimizers import KerasSchedule
+from experiments.training.schedules import Length
+from experiments.training.strategies import Cluster
+
+# isort: split
+from official.modeling import performance
+
+DRAWS_PER_PART = 1024  # room in a seed for one forward pass's dropout
+
+
+class TrainStep:
+    """Call it in a replica's context. What it does depends on the batch, the seed and the step's number."""
+
+    def __init__(
+        self, model: Model, parameters: Parameters, config: Config, length: Length, cluster: Cluster
+    ) -> None:
+        self._model, self._config, self._static = model, config, cluster.static
+        self._variables = parameters.trainable
+        self._scales_loss = cluster.precision == "float16"
+        schedule = locate(config.schedule._target_, "schedule._target_")
+        self.schedule = KerasSchedule(schedule(config.schedule, config.optimizer.lr, length))
+        self._inner = locate(config.optimizer._target_, "optimizer._target_")(config.optimizer, self.schedule)
+        self._inner._create_all_weights(list(self._variables.values()))  # so that a checkpoint can fill them
+        self.optimizer = performance.configure_optimizer(self._inner, use_float16=self._scales_loss)
+        self._names = [*model.logged, "gradient_norm"]
+        self._totals = _local_variable(tf.zeros(len(self._names)))
+        self._first_bad_step = _local_variable(tf.constant(0))
+        # Only this part is compiled: collectives do not compile everywhere. A TPU compiles the whole.
+        compiles = cluster.static and cluster.device != "TPU"
+        self._gradients = tf.function(self.gradients, jit_compile=True) if compiles else self.gradients
+
+    def __call__(self, batch: Batch) -> None:
+        context = tf.distribute.get_replica_context()
+        step = tf.cast(self._inner.iterations, tf.int32)
+        scale = self.optimizer.loss_scale if self._scales_loss else None
+        figures, gradients = self._gradients(batch, step, context.replica_id_in_sync_group, scale)
+        if context.num_replicas_in_sync > 1:
+            figures, *gradients = context.all_reduce("SUM", [figures, *map(tf.convert_to_tensor, gradients)])
+        if self._config.optimizer.l2:
+            figures, gradients = self._with_penalty(figures, gradients)
+        norm, gradients = self._clipped(gradients)
+        self.optimizer.apply_gradients(
+            zip(gradients, self._variables.values(), strict=True), experimental_aggregate_gradients=False
+        )
+        if self._scales_loss:  # an overflow is expected now and then: that step is skipped
+            norm = tf.where(tf.math.is_finite(norm), norm, 0.0)
+        self._totals.assign_add(tf.concat([figures, [norm]], axis=0))
+        is_first_bad = ~tf.math.is_finite(figures[0] + norm) & (self._first_bad_step == 0)
+        self._first_bad_step.assign_add(tf.where(is_first_bad, step + 1, 0))
+
+    def gradients(self, batch: Batch, step: Any, replica: Any, scale: Any = None) -> tuple[Any, list[Any]]:
+        """This replica's share of the step's logged figures, the loss first, and of its gradients."""
+        parts = self._config.trainer.accumulate
+        variables = list(self._variables.values())
+
+        def of_part(index: Any) -> tuple[Any, list[Any]]:
+            part = {name: tensor[index] for name, tensor in batch.items()}
+            draws = (tf.cast(replica, tf.int32) * parts + index) * DRAWS_PER_PART
+            # Multiplying by an odd number sets the seeds' sequences far apart, and wraps around.
+            seed = tf.stack([tf.constant(self._config.seed) * 1_000_000_007 + step, draws])
+            with tf.GradientTape() as tape:
+                values = self._model.losses(part, Dropout(seed, pooled=not self._static))
+                figures = [tf.reduce_sum(values[name] * part["weights"]) for name in self._model.logged]
+                loss = figures[0] if scale is None else figures[0] * scale
+            gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+            return tf.stack(figures), gradients if scale is None else [
+                _scaled(g, 1 / scale) for g in gradients
+            ]
+
+        if parts == 1:
+            return of_part(0)
+
+        def add_part(index: Any, figures: Any, gradients: list[Any]) -> tuple[Any, Any, list[Any]]:
+            with tf.control_dependencies(gradients):  # one part's activations at a time
+                more_figures, more = of_part(tf.identity(index))
+            return index + 1, figures + more_figures, list(map(tf.add, gradients, more))
+
+        nothing = 0, tf.zeros(len(self._model.logged)), [tf.zeros(variable.shape) for variable in variables]
+        return tf.while_loop(lambda index, *_: index < parts, add_part, nothing, parallel_iterations=1)[1:]
+
+    def _with_penalty(self, figures: Any, gradients: list[Any]) -> tuple[Any, list[Any]]:
+        factor, penalty, penalized = self._config.optimizer.l2, 0.0, []
+        for (name, variable), gradient in zip(self._variables.items(), gradients, strict=True):
+            if name.endswith(("/kernel", "/bias")):
+                penalty += 2 * factor * tf.nn.l2_loss(variable)
+                gradient += 2 * factor * variable
+            penalized.append(gradient)
+        return figures + tf.one_hot(0, len(self._model.logged)) * penalty, penalized
+
+    def _clipped(self, gradients: list[Any]) -> tuple[Any, list[Any]]:
+        """An embedding's gradient stays as its few rows until the last moment."""
+        gradients = [_without_repeats(g) if not self._static else tf.convert_to_tensor(g) for g in gradients]
+        norm = tf.linalg.global_norm(gradients)
+        if limit := self._config.optimizer.clip_norm:
+            gradients = [_scaled(gradient, limit / tf.maximum(norm, limit)) for gradient in gradients]
+        return norm, list(map(tf.convert_to_tensor, gradients))
+
+    def take_totals(self) -> tuple[dict[str, float], int]:
+        """The logged figures summed since the last call, and the first step that was not finite, or 0."""
+        totals = self._totals.numpy().tolist()
+        self._totals.assign(np.zeros(len(totals), np.float32))
+        return dict(zip(self._names, totals, strict=True)), int(self._first_bad_step.numpy())
+
+    def optimizer_variables(self) -> dict[str, Any]:
+        state = {"iterations": self._inner.iterations}
+        for slot in self._inner.get_slot_names():
+            state |= {f"{slot}/{name}": self._inner.get_slot(v, slot) for name, v in self._variables.items()}
+        if self._scales_loss:
+            scaler = self.optimizer._loss_scale
+            state |= {"loss_scale/scale": scaler.current_loss_scale, "loss_scale/good_steps": scaler.counter}
+        return state
+
+    def restore_optimizer(self, stored: Mapping[str, np.ndarray]) -> None:
+        for name, variable in self.optimizer_variables().items():
+            if name in stored or not name.startswith("loss_scale/"):  # the precision may have changed
+                variable.assign(stored[name])
+
+
+def _local_variable(value: Any) -> Any:
+    """Every replica keeps its own copy, and they all agree, so reading one needs no communication."""
+    return tf.Variable(
+        value,
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+    )
+
+
+def _scaled(gradient: Any, factor: Any) -> Any:
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(gradient.values * factor, gradient.indices, gradient.dense_shape)
+    return gradient * factor
+
+
+def _without_repeats(gradient: Any) -> Any:
+    """A norm over slices is right only if no row occurs twice."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    rows, places = tf.unique(gradient.indices)
+    summed = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+    return tf.IndexedSlices(summed, rows, gradient.dense_shape)

@@ -1,0 +1,179 @@
+"""What happens between stretches of steps, in either loop: logging, evaluating, saving, stopping."""
+
+import copy
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from experiments.config import TrainerConfig
+from experiments.console import Progress, log
+from experiments.data.features import Features
+from experiments.errors import Interrupted, RunFailed
+from experiments.models.parameters import values
+from experiments.runs.checkpoints import Checkpoint
+from experiments.tasks.base import describe_scores
+from experiments.training.evaluation import Evaluation
+from experiments.training.journal import Journal
+from experiments.training.learner import Learner
+from experiments.training.state import State, Timetable
+from experiments.training.step import TrainStep
+
+SECONDS_PER_STRETCH = 2.0  # how long a signal may have to wait
+SECONDS_BETWEEN_CHECKPOINTS = 600
+
+
+@dataclass
+class Supervisor:
+    learner: Learner
+    step: TrainStep
+    state: State
+    timetable: Timetable
+    trainer: TrainerConfig
+    metric: str
+    validation: Features | None
+    journal: Journal
+    callbacks: Any
+    progress: Progress
+    stop_requested: threading.Event
+    step_sizes: np.ndarray  # features in each step that is left
+    examples_per_feature: float
+
+    best_evaluation: Evaluation | None = None  # if this process made it
+    _affordable_steps: int = 1
+    _stretch: int = 0
+    _stretch_began: float = 0.0
+    _is_traced: bool = False
+    _last_saved: float = field(default_factory=time.monotonic)
+
+    @property
+    def steps_left(self) -> int:
+        return 0 if self.state.stopped_early else self.timetable.steps - self.state.step
+
+    def begin_stretch(self) -> int:
+        """How many steps to run now; 0 when training is over."""
+        if not self.steps_left:
+            return 0
+        step, profile = self.state.step, self.timetable.profile
+        self.journal.profile(on=bool(profile) and profile[0] <= step < profile[1])
+        self._stretch = min(
+            self.trainer.steps_per_loop or self._affordable_steps, self.timetable.steps_until_due(step)
+        )
+        self.callbacks.on_train_batch_begin(step)
+        self._stretch_began = time.perf_counter()
+        return self._stretch
+
+    def end_stretch(self) -> None:
+        totals, bad_step = self.step.take_totals()
+        seconds = time.perf_counter() - self._stretch_began
+        if bad_step:
+            raise self._not_finite(f"The loss or its gradient is not finite at step {bad_step}")
+        if not self._is_traced:
+            log.debug("The first step is done.")
+        state, steps = self.state, self._stretch
+        features, self.step_sizes = int(self.step_sizes[:steps].sum()), self.step_sizes[steps:]
+        state.step += steps
+        state.unevaluated_loss += totals["loss"]
+        timing = {"features": features, "seconds": seconds} if self._is_traced else {}
+        state.timed_features += features * self._is_traced
+        state.timed_seconds += seconds * self._is_traced
+        state.unlogged = {
+            name: state.unlogged.get(name, 0) + value for name, value in (totals | timing).items()
+        }
+        self._is_traced = True
+        self._affordable_steps = self.learner.cluster.from_chief(
+            max(1, int(SECONDS_PER_STRETCH * steps / seconds))
+        )
+        self.progress.advance(steps, f"loss {totals['loss'] / steps:.4f}")
+        if self.timetable.is_due(state.step, self.timetable.log_every):
+            self._log_training()
+        self.callbacks.on_train_batch_end(
+            state.step - 1, {name: total / steps for name, total in totals.items()}
+        )
+        self.review()
+
+    def review(self) -> None:
+        """Evaluates and saves if that is due. A resumed run starts here: it may have stopped halfway."""
+        state, timetable = self.state, self.timetable
+        evaluates = state.step > state.evaluated_step and (
+            timetable.is_due(state.step, timetable.eval_every) or self._callback_stops()
+        )
+        try:
+            self.stop_if_asked()
+            if evaluates:
+                self._evaluate()
+        except Interrupted:
+            self.save()
+            raise
+        is_overdue = time.monotonic() - self._last_saved > SECONDS_BETWEEN_CHECKPOINTS
+        if (
+            evaluates
+            or is_overdue
+            or (state.step and timetable.is_due(state.step, timetable.checkpoint_every))
+        ):
+            self.save()
+
+    def stop_if_asked(self) -> None:
+        if self.learner.cluster.summed([self.stop_requested.is_set()])[0]:
+            raise Interrupted(f"Interrupted at step {self.state.step}. The same command goes on from there.")
+
+    def save(self) -> None:
+        def checkpoint() -> Checkpoint:
+            weights = values(self.learner.parameters.trainable)
+            if not all(np.isfinite(value).all() for value in weights.values()):
+                raise self._not_finite(f"The weights are not finite after step {self.state.step}")
+            return Checkpoint(
+                copy.deepcopy(vars(self.state)), weights, values(self.step.optimizer_variables())
+            )
+
+        self.journal.save(self.state, checkpoint)
+        self._last_saved = time.monotonic()
+
+    def _callback_stops(self) -> bool:
+        if not self.callbacks.callbacks:
+            return False
+        return bool(self.learner.cluster.summed([self.callbacks.model.stop_training])[0])
+
+    def _log_training(self) -> None:
+        state = self.state
+        sums, state.unlogged = state.unlogged, {}
+        features, seconds = sums.pop("features", 0), sums.pop("seconds", 0)
+        figures = {name: total / (state.step - state.logged_step) for name, total in sums.items()}
+        figures["learning_rate"] = float(self.step.schedule(np.int64(state.step - 1)))
+        if seconds:
+            figures["examples_per_second"] = features * self.examples_per_feature / seconds
+        state.curve.append({"step": state.step, "loss": figures["loss"]})
+        self.journal.log(state.step, "train", figures)
+
+    def _evaluate(self) -> None:
+        state, evaluation = self.state, None
+        scores: dict[str, Any] = {"train_loss": state.unevaluated_loss / (state.step - state.evaluated_step)}
+        if self.validation:
+            evaluation = self.learner.evaluate(self.validation, "Evaluating", self.stop_if_asked)
+            scores |= {name: value for name, value in evaluation.scores.items() if isinstance(value, float)}
+            self.journal.log(
+                state.step, "eval", evaluation.scores, self.learner.task.illustrate(evaluation.labelled)
+            )
+        is_best = self.metric in scores and state.judge(self.metric, scores[self.metric])
+        if is_best:
+            self.best_evaluation = evaluation
+        shown = describe_scores(scores, ["train_loss", "loss", *self.learner.task.shown_metrics, self.metric])
+        log.info("Step %d/%d: %s%s", state.step, self.timetable.steps, shown, " (best)" * is_best)
+        state.unevaluated_loss = 0.0
+        state.evaluations.append({"step": state.step, **scores})
+        logs = {"loss" if name == "train_loss" else f"val_{name}": value for name, value in scores.items()}
+        self.callbacks.on_epoch_end(len(state.evaluations) - 1, logs)
+        patience = self.trainer.patience
+        out_of_patience = patience is not None and state.evaluations_without_gain >= patience
+        if (self._callback_stops() or out_of_patience) and self.steps_left:
+            state.stopped_early = True
+            cause = f"no gain in {patience} evaluation(s)" if out_of_patience else "a callback asked for it"
+            log.info("Stopping early: %s.", cause)
+        elif self.steps_left:
+            self.callbacks.on_epoch_begin(len(state.evaluations))
+
+    def _not_finite(self, what: str) -> RunFailed:
+        advice = ", or use trainer.precision=bfloat16" * (self.learner.cluster.precision == "float16")
+        return RunFailed(f"{what}. No checkpoint was touched. Lower optimizer.lr{advice}.")
