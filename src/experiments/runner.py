@@ -212,7 +212,7 @@ def _learner(task: AnyTask, cluster: "Cluster | None") -> "Learner":
 
 def _trained_learner(task: AnyTask, cluster: "Cluster | None") -> "Learner":
     learner = _learner(task, cluster)
-    if any(name.startswith(("head/", "transformer/")) for name in learner.parameters.new):
+    if any(name.startswith("head/") for name in learner.parameters.new):
         raise UserError(
             f"{task.source_name} has no trained head for this task, so its answers would be random.\n"
             "Pass run=FOLDER, or a fine-tuned model.source. trainer.epochs=0 evaluates it all the same."

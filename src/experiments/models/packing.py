@@ -83,6 +83,11 @@ class Packing:
         values = tf.reshape(self._batch[name], [-1])
         return tf.gather(values, self._slots) if self.is_compact else values
 
+    def without_padding(self, x: Any) -> Any:
+        """`[R, W, H]` as `[T, H]`."""
+        slots = tf.reshape(x, [-1, x.shape[-1]])
+        return take(slots, self._slots) if self.is_compact else slots
+
     def rows(self, heads: int) -> tuple[Grid, Any]:
         """The rows, and the bias `[R, 1, W, W]` that keeps attention within each feature."""
         bias = attention_bias(self._owners[:, None, :, None] == self._owners[:, None, None, :])

@@ -59,13 +59,14 @@ class Parameters:
 
     def adopt(self, name: str, variable: Any, initializer: Initializer) -> None:
         """Takes charge of a variable that a Keras layer has made."""
+        assert name not in self.variables, name
         variable.assign(self._initial_value(name, variable.shape.as_list(), initializer))
         self.variables[name] = variable
 
     def _initial_value(self, name: str, shape: Sequence[int], initializer: Initializer) -> np.ndarray:
         value = self._unused.pop(name, None)
         if value is None:
-            if self._is_pretrained and name.startswith("encoder/"):
+            if self._is_pretrained and name.startswith(("encoder/", "transformer/")):
                 raise UserError(f"model.source lacks the pretrained weight {name}. Is it a whole model?")
             self.new.append(name)
             return initializer(np.random.default_rng([self._seed, zlib.crc32(name.encode())]), shape)

@@ -72,6 +72,10 @@ class Task(ABC, Generic[S]):
     def download(self, *, with_train: bool) -> list[Split]:
         raise UserError("No data was given. Pass data.train=FILE, or try the task with data=sample.")
 
+    def with_companions(self, files: Sequence[str]) -> tuple[str, ...]:
+        """The files that the user named, and any that go with them."""
+        return tuple(files)
+
     @abstractmethod
     def read(self, split: Split) -> Iterator[Any]:
         """The examples in the split's files, in a fixed order, with `Skipped` for those of no use."""

@@ -26,7 +26,7 @@ def _given(task: AnyTask, name: str) -> Split | None:
         if not (found := storage.matching(pattern)):
             raise UserError(f"data.{name}: there is no file {pattern}.")
         files += found
-    return Split(name, tuple(files))
+    return Split(name, task.with_companions(files))
 
 
 def _available(task: AnyTask, names: Sequence[str]) -> dict[str, Split]:
@@ -101,8 +101,9 @@ def fingerprint(task: AnyTask, split: Split) -> str:
 def _reading_key(task: AnyTask, split: Split) -> list[Any]:
     data = task.config.data
     formats = sorted({text.suffix(file) for file in split.files})
+    role = "train" if split.share != "all" else split.name.split("_")[0]
     code = fingerprints.of_code(*_READING_CODE, *task.own_files)
-    return [task.settings._target_, split.is_test, formats, data.encoding, data.quoted, data.sheet, code]
+    return [task.settings._target_, role, formats, data.encoding, data.quoted, data.sheet, code]
 
 
 def strata(task: AnyTask, split: Split) -> list[str]:

@@ -1,0 +1,67 @@
+"""An encoder with heads for an answer's start, its end and, for NQ, its type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from experiments.backend import tf
+from experiments.data.pipeline import Batch, from_padded
+from experiments.models.dropout import NO_DROPOUT, Dropout
+from experiments.models.encoder import Encoder, Pooler
+from experiments.models.layers import Dense
+from experiments.models.packing import Packing, take
+from experiments.models.parameters import Parameters
+
+IMPOSSIBLE = -1e4  # the logit of padding
+
+
+class SpanModel:
+    """Its targets are a column for each head, and its loss the mean of theirs."""
+
+    def __init__(
+        self, parameters: Parameters, encoder: Encoder, max_length: int, answer_types: int = 0
+    ) -> None:
+        size = encoder.architecture.hidden_size
+        self._encoder, self._max_length = encoder, max_length
+        self._span = Dense(parameters, "head/span", size, 2)
+        self._heads = ["start", "end"]
+        if answer_types:
+            self._pooler = Pooler(parameters, encoder.architecture)
+            self._answer_type = Dense(parameters, "head/answer_type", size, answer_types)
+            self._heads.append("type")
+        figures = [f"{head}_{figure}" for figure in ("loss", "accuracy") for head in self._heads]
+        self.logged: Sequence[str] = ["loss", *figures]
+
+    def logits(self, batch: Batch, dropout: Dropout) -> dict[str, Any]:
+        packing = Packing(batch)
+        tokens = self._encoder(packing, dropout)
+        span = packing.by_feature(self._span(tf.cast(tokens, tf.float32)))  # [N, W, 2]
+        start, end = tf.unstack(tf.where(packing.feature_mask[:, :, None], span, IMPOSSIBLE), axis=2)
+        logits = {"start": start, "end": end}
+        if "type" in self._heads:
+            logits["type"] = self._answer_type(self._pooler(take(tokens, packing.starts), dropout))
+        return logits
+
+    def losses(self, batch: Batch, dropout: Dropout) -> dict[str, Any]:
+        return self._figures(self.logits(batch, dropout), batch["targets"])
+
+    def outputs(self, batch: Batch) -> dict[str, Any]:
+        logits = self.logits(batch, NO_DROPOUT)
+        outputs = self._figures(logits, batch["targets"])
+        for head in ("start", "end"):
+            padded = tf.pad(logits[head], [[0, 0], [0, self._max_length]], constant_values=IMPOSSIBLE)
+            logits[head] = padded[:, : self._max_length]
+        return outputs | {f"{head}_logits": values for head, values in logits.items()}
+
+    def serve(self, tokens: Any, mask: Any, segments: Any) -> dict[str, Any]:
+        logits = self.logits(from_padded(tokens, mask, segments), NO_DROPOUT)
+        return {f"{head}_logits": values for head, values in logits.items()}
+
+    def _figures(self, logits: dict[str, Any], targets: Any) -> dict[str, Any]:
+        figures = {}
+        for column, head in enumerate(self._heads):
+            target = tf.cast(targets[:, column], tf.int32)
+            figures[f"{head}_loss"] = tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits[head])
+            figures[f"{head}_accuracy"] = tf.cast(tf.argmax(logits[head], 1, tf.int32) == target, tf.float32)
+        return figures | {
+            "loss": tf.add_n([figures[f"{head}_loss"] for head in self._heads]) / len(self._heads)
+        }

@@ -1,0 +1,101 @@
+"""Sliding windows over a document, and the best answer span in them. NQ and SQuAD share both."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from experiments.config import Count, TaskSettings
+from experiments.data.examples import Feature
+from experiments.models.tokenizer import Tokenizer
+from experiments.tasks.base import Outputs
+
+SPECIAL_TOKENS = 4  # at most, around a question and a window
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowSettings(TaskSettings):
+    doc_stride: Count
+    max_query_length: Count
+    max_answer_length: Count
+
+    def problems(self) -> Iterator[str]:
+        shortest = min(self.max_length, self.eval_max_length or self.max_length)
+        if shortest < 2 * SPECIAL_TOKENS + 4:
+            yield f"task.max_length={shortest} leaves no room for both a question and a text."
+
+    def query_room(self, max_length: int) -> int:
+        """A question never takes more than half of a short sequence."""
+        return min(self.max_query_length, max_length // 2)
+
+
+class Window(NamedTuple):
+    start: int  # the document's first piece in it
+    size: int
+    offset: int  # where that piece stands in the sequence
+
+    def holds(self, first: int, last: int) -> bool:
+        return self.start <= first and last < self.start + self.size
+
+    def position(self, piece: int) -> int:
+        return piece - self.start + self.offset
+
+
+class Span(NamedTuple):
+    first: int  # pieces of the document, both included
+    last: int
+    score: float
+
+
+def slide(
+    tokenizer: Tokenizer, query: Sequence[int], pieces: int, max_length: int, stride: int
+) -> list[Window]:
+    """Windows that cover every piece. A stride wider than a window shrinks to it, and leaves no gap."""
+    offset = len(tokenizer.start) + len(query) + len(tokenizer.between)
+    room = max_length - offset - len(tokenizer.end)
+    step = min(stride, room)
+    return [
+        Window(start, min(room, pieces - start), offset)
+        for start in range(0, max(pieces - room, 0) + step, step)
+    ]
+
+
+def feature(
+    tokenizer: Tokenizer,
+    query: Sequence[int],
+    document: Sequence[int],
+    window: Window,
+    targets: Sequence[int],
+) -> Feature:
+    part = document[window.start : window.start + window.size]
+    return Feature(
+        [*tokenizer.start, *query, *tokenizer.between, *part, *tokenizer.end], window.offset, targets
+    )
+
+
+def best_span(
+    window: Window, outputs: Outputs, longest: int, groups: np.ndarray | None = None
+) -> Span | None:
+    """The pair with the highest start and end logits, of all pairs and not only the best few.
+
+    `groups` numbers the document's pieces: a span stays within one group, and out of negative ones.
+    """
+    part = slice(window.offset, window.offset + window.size)
+    starts, ends = outputs["start_logits"][part], outputs["end_logits"][part]
+    lasts = np.arange(window.size)[:, None] + np.arange(min(longest, window.size))  # [first, length - 1]
+    allowed = lasts < window.size
+    lasts = np.minimum(lasts, window.size - 1)
+    if groups is not None:
+        own = groups[window.start : window.start + window.size]
+        allowed &= (own[:, None] >= 0) & (own[:, None] == own[lasts])
+    if not allowed.any():
+        return None
+    scores = np.where(allowed, starts[:, None].astype(float) + ends[lasts], -np.inf)
+    first, extent = np.unravel_index(scores.argmax(), scores.shape)
+    return Span(window.start + int(first), window.start + int(first + extent), float(scores[first, extent]))
+
+
+def null_score(outputs: Outputs) -> float:
+    """How strongly a window points at its first token, which means that it holds no answer."""
+    return float(outputs["start_logits"][0]) + float(outputs["end_logits"][0])
