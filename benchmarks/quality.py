@@ -44,9 +44,10 @@ TRAINED = {
     "mrpc_bert_base": (f"recipe=glue_bert_base {GLUE} task.name=mrpc", 1, "eval", "accuracy", 0.8407),
     "multi30k": (f"recipe=multi30k data.path={DATA / 'multi30k'}", 1, "test", "bleu", 28),
 }
+PUBLISHED = "model.source=distilbert/distilbert-base"
 EVALUATED = {
-    "sst2_published": f"task=glue {GLUE} task.name=sst2 model.source=distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "squad_published": f"task=squad data.eval={DATA / 'squad/dev-v1.1.json'} model.source=distilbert/distilbert-base-cased-distilled-squad",
+    "sst2_published": f"task=glue {GLUE} task.name=sst2 {PUBLISHED}-uncased-finetuned-sst-2-english",
+    "squad_published": f"task=squad data.eval={DATA}/squad/dev-v1.1.json {PUBLISHED}-cased-distilled-squad",
 }
 
 
@@ -68,7 +69,8 @@ def main(names):
         best = statistics.mean(result[split][metric] for result in results)
         seeds_text = ", ".join(f"{score:.4f}" for score in last)
         print(
-            f"{name}: {metric} last {statistics.mean(last):.4f} ({seeds_text}), best {best:.4f}, reference {reference}",
+            f"{name}: {metric} last {statistics.mean(last):.4f} ({seeds_text}), best {best:.4f}, "
+            f"reference {reference}",
             flush=True,
         )
 

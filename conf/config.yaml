@@ -57,6 +57,7 @@ trainer:
   metric: null # null: the task's main metric; also loss or train_loss
   patience: null # evaluations without gain before stopping
   eval_limit: null # examples in the evaluations along the way
+  prune_below: [] # set by a search: the score to have reached by each evaluation
   callbacks: [] # Keras callbacks: a dotted path, or {_target_: path, argument: value}
   profile: null # [first, last] step to profile
   precision: auto # auto, float32, bfloat16 or float16

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-__all__ = ["keras", "quietly", "tf"]
+__all__ = ["as_written", "keras", "quietly", "tf"]
 
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -49,6 +49,10 @@ finally:
 if not VERBOSE:
     tf.get_logger().setLevel(logging.CRITICAL)
     logging.getLogger("absl").setLevel(logging.ERROR)
+
+# Marks a function, and all that it calls, as having no control flow on tensors. Rewriting such code
+# for graphs would add seconds to every start.
+as_written = tf.autograph.experimental.do_not_convert
 
 # Folding depends on the loop around a step, and would make the two loops round differently.
 tf.config.optimizer.set_experimental_options({"constant_folding": False})

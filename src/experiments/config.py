@@ -9,7 +9,7 @@ import dataclasses
 import pkgutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from experiments import storage
 from experiments.errors import UserError
 
+T = TypeVar("T")
 Count = Annotated[int, Field(ge=1, strict=True)]
 Seed = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
@@ -173,6 +174,7 @@ class TrainerConfig(Section):
     metric: str | None
     patience: Count | None
     eval_limit: Count | None
+    prune_below: tuple[float, ...]
     callbacks: tuple[str | dict[str, Any], ...]
     profile: tuple[Count, Count] | None
     precision: Literal["auto", "float32", "bfloat16", "float16"]
@@ -273,6 +275,14 @@ def validate(values: Mapping[str, Any]) -> Config:
     if problems:
         raise UserError("\n".join(problems))
     return config
+
+
+def validate_section(schema: type[T], values: Mapping[str, Any], name: str) -> T:
+    problems: list[str] = []
+    section: T = _checked(schema, values, problems, prefix=(name,))
+    if problems:
+        raise UserError("\n".join(problems))
+    return section
 
 
 def _checked(schema: type, values: Any, problems: list[str], prefix: tuple[str, ...] = ()) -> Any:

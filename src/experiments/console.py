@@ -18,10 +18,12 @@ def printable(text: str) -> str:
 
 
 class _Console(logging.Handler):
+    prefix = ""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        print(erase_bar + prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        print(erase_bar + self.prefix + prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def start_logging() -> None:
@@ -30,6 +32,11 @@ def start_logging() -> None:
         log.addHandler(_Console(logging.INFO))
         log.setLevel(logging.DEBUG)
         log.propagate = False
+
+
+def share_terminal(prefix: str) -> None:
+    """For a job that runs beside others: marks its lines, and draws no bars."""
+    _Console.prefix = prefix
 
 
 def duration(seconds: float) -> str:
@@ -48,7 +55,13 @@ class Progress:
         self._first = self._done = done
         self._started = self._last_line = time.monotonic()
         self._bar = tqdm(
-            desc=title, unit=f" {unit}", total=total, initial=done, leave=False, disable=None, delay=0.5
+            desc=title,
+            unit=f" {unit}",
+            total=total,
+            initial=done,
+            leave=False,
+            disable=bool(_Console.prefix) or None,
+            delay=0.5,
         )
 
     def advance(self, amount: int, remark: str = "") -> None:

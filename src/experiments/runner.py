@@ -5,7 +5,7 @@ Whatever imports TensorFlow is imported late, so that mistakes are reported at o
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from experiments import storage
@@ -54,10 +54,13 @@ def is_finished(run: Run, identity: Identity) -> bool:
     )
 
 
-def train(config: Config, *, in_sweep: bool = False) -> Result:
+def train(
+    config: Config, *, in_sweep: bool = False, on_located: Callable[[Run], None] = lambda _: None
+) -> Result:
     with LogFile() as log_file:
         cluster = _connect_if_it_can_fail(config)
         task, found, identity, run = locate_run(config, in_sweep=in_sweep)
+        on_located(run)
         is_chief, is_repeated = preflight.is_chief(config.strategy), is_finished(run, identity)
         if is_repeated:
             summary.log_repeated(run, task.code_fingerprint)
@@ -69,7 +72,7 @@ def train(config: Config, *, in_sweep: bool = False) -> Result:
                 _exporting().check(task)
             from experiments.training.session import Session
 
-            learner = _learner(task, cluster)
+            learner = make_learner(task, cluster)
             run = Run(learner.cluster.from_chief(run.path))
             Session(learner, prepared).run(run, identity, log_file)
         if not is_chief:
@@ -144,7 +147,7 @@ def check(config: Config) -> Result:
     prepared = _prepare_training(task, found)
     from experiments.training import forecast
 
-    return {"plan": forecast.describe(_learner(task, cluster), prepared, run)}
+    return {"plan": forecast.describe(make_learner(task, cluster), prepared, run)}
 
 
 MODES = {mode.__name__: mode for mode in (train, predict, export, score, prepare, check)} | {"eval": evaluate}
@@ -202,7 +205,7 @@ def _trained_task(config: Config) -> tuple[AnyTask, "Cluster | None"]:
     return make_task(config, Run(config.run) if config.run else None), cluster
 
 
-def _learner(task: AnyTask, cluster: "Cluster | None") -> "Learner":
+def make_learner(task: AnyTask, cluster: "Cluster | None" = None) -> "Learner":
     from experiments.training.learner import Learner, explained_faults
     from experiments.training.strategies import connect
 
@@ -211,7 +214,7 @@ def _learner(task: AnyTask, cluster: "Cluster | None") -> "Learner":
 
 
 def _trained_learner(task: AnyTask, cluster: "Cluster | None") -> "Learner":
-    learner = _learner(task, cluster)
+    learner = make_learner(task, cluster)
     if any(name.startswith("head/") for name in learner.parameters.new):
         raise UserError(
             f"{task.source_name} has no trained head for this task, so its answers would be random.\n"

@@ -4,14 +4,14 @@ import csv
 import io
 import json
 import re
-import string
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 Table = Sequence[Sequence[Any]]  # the first row is the header
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?(_long|_short)?")
-_MARKDOWN = {ord(character): f"&#{ord(character)};" for character in string.punctuation}
+# Whatever Markdown or HTML would act on, including the colon that makes a link of an address.
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~$!#{}@]|(?<!\w)_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def _inert(cell: Any) -> Any:
@@ -33,9 +33,7 @@ def jsonl_text(records: Iterable[Any]) -> str:
 
 def markdown_text(text: str) -> str:
     """One line of Markdown that shows the text as it is."""
-    if _NUMBER.fullmatch(text):
-        return text
-    return " ".join(text.split()).translate(_MARKDOWN)
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", " ".join(text.split()))
 
 
 def markdown_table(table: Table) -> str:

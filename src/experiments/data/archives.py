@@ -47,8 +47,8 @@ def _unpack(path: str, folder: str) -> None:
     if storage.is_remote(folder):
         with tempfile.TemporaryDirectory() as local:
             _unpack(path, local)
-            for file in storage.files_under(local):
-                storage.copy(file, folder + file.removeprefix(local))
+            for name in storage.files_under(local):
+                storage.copy(name, folder + name.removeprefix(local))
         return
     storage.make_folder(folder)
     with archive_errors(path), storage.open_binary(path) as file:

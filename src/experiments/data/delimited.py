@@ -4,6 +4,7 @@ import csv
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from experiments.config import DataConfig
 from experiments.data import text
@@ -57,10 +58,10 @@ def _find_layout(path: str, columns: Columns, encoding: str) -> Layout:
         if len(layout.header) == 1 and text.suffix(path) == ".csv":
             return Layout(layout.header, NO_DELIMITER, layout.lines_above_data)
         return layout
-    for layout in readings:
-        if columns.headerless and len(layout.header) == len(columns.headerless):
-            if _cells(top[-1], layout.delimiter)[1:] or not top[-1].strip():
-                return Layout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
+    for layout in readings if columns.headerless else ():
+        # A title that a spreadsheet saved has as many cells as a row, but only one is filled.
+        if len(layout.header) == len(columns.headerless) and sum(map(bool, layout.header)) > 1:
+            return Layout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
     raise _no_header(readings, columns, path)
 
 
@@ -107,13 +108,13 @@ def _tabs_are_quoted(lines: Iterable[str], layout: Layout, path: str) -> bool:
 def _records(
     lines: Iterable[str], layout: Layout, path: str, quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
         lines,
         delimiter=layout.delimiter,
         quoting=quoting,
         strict=True,
-        skipinitialspace=True,  # type: ignore[arg-type]
+        skipinitialspace=True,
     )
     line = layout.lines_above_data + 1
     try:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.backend import tf
+from experiments.backend import as_written, tf
 from experiments.data.features import HEADER
 from experiments.data.plan import Plan
 
@@ -45,6 +45,7 @@ def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Any:
     local_parts = len(replicas) * plan.accumulate
 
     def parts_of(block: Any, held: Any) -> Any:
+        @as_written
         def part(index: Any) -> Batch:
             step = index // local_parts
             number = (step * plan.replicas + replicas[0]) * plan.accumulate + index % local_parts
@@ -57,6 +58,7 @@ def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Any:
         )
         return indices.map(part)
 
+    @as_written
     def load(block: Any) -> Any:
         shards = tf.data.TFRecordDataset(block_files[file_bounds[block] : file_bounds[block + 1]])
         return shards.batch(len(features)).flat_map(lambda held: parts_of(block, held))

@@ -41,7 +41,5 @@ def _summary(name: str, features: Features) -> str:
 def histogram(lengths: np.ndarray, bins: int = 8, bar: int = 30) -> list[str]:
     step = -(-int(lengths.max()) // bins)
     counts = np.bincount((np.maximum(lengths, 1) - 1) // step)
-    return [
-        f"{index * step + 1:>6}-{(index + 1) * step:<6}{'#' * round(bar * count / counts.max()):<{bar}} {count:,}"
-        for index, count in enumerate(counts)
-    ]
+    bars = ["#" * round(bar * count / counts.max()) for count in counts]
+    return [f"{i * step + 1:>6}-{(i + 1) * step:<6}{bars[i]:<{bar}} {n:,}" for i, n in enumerate(counts)]

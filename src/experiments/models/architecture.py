@@ -86,9 +86,8 @@ class Architecture:
             raise UserError(f"{where}: the model's config lacks {', '.join(missing)}.")
         if (activation := values.get("activation", "gelu")) not in ACTIVATIONS:
             raise UserError(f"{where}: the activation {activation} is not one of {', '.join(ACTIVATIONS)}.")
-        return cls(
-            family=family, **FAMILY_DEFAULTS[family] | values | {"activation": ACTIVATIONS[activation]}
-        )
+        values["activation"] = ACTIVATIONS[activation]
+        return cls(family=family, **FAMILY_DEFAULTS[family] | values)
 
     def to_config(self) -> dict[str, Any]:
         keys = CONFIG_KEYS[self.family]

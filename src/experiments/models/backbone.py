@@ -91,7 +91,7 @@ def with_lora_merged(weights: Weights) -> Weights:
 def _of_folder(path: str, model: EncoderConfig) -> Backbone:
     folder = path if storage.is_folder(path) else storage.parent(path)
     names = storage.children(folder)
-    config_names = [name for name in ("config.json", "bert_config.json") if name in names]
+    config_names: list[str] = [name for name in ("config.json", "bert_config.json") if name in names]
     if folder != path and path.endswith(".json"):
         config_names = [storage.name(path)]
     config = text.json_document(storage.join(folder, config_names[0])) if config_names else None

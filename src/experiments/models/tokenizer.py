@@ -89,9 +89,17 @@ class Tokenizer:
     def is_wordpiece(self) -> bool:
         return "[CLS]" in self.vocabulary
 
+    @property
+    def is_plain_bert(self) -> bool:
+        """Whether a vocab.txt and BERT's few options describe it fully."""
+        parts = [(self.settings.get(part) or {}).get("type") for part in ("normalizer", "pre_tokenizer")]
+        return self.is_wordpiece and parts == ["BertNormalizer", "BertPreTokenizer"]
+
     @cached_property
-    def _pieces(self) -> dict[int, str]:
-        return {number: piece for piece, number in self.vocabulary.items()}
+    def pieces(self) -> list[str]:
+        """By id."""
+        by_id = {number: piece for piece, number in self.vocabulary.items()}
+        return [by_id.get(number) or f"[absent{number}]" for number in range(max(by_id) + 1)]
 
     @cached_property
     def start(self) -> list[int]:
@@ -134,7 +142,7 @@ class Tokenizer:
         spans: list[tuple[int, int]] = []
         for word, pieces in zip(words, self.encode_words([word[0] for word in words]), strict=True):
             ids += pieces
-            sizes = [len(self._pieces[piece].removeprefix("##")) for piece in pieces]
+            sizes = [len(self.pieces[piece].removeprefix("##")) for piece in pieces]
             if sum(sizes) == len(word[0]):
                 spans += itertools.pairwise(itertools.accumulate(sizes, initial=word.start()))
             else:  # normalizing changed the length, so each piece stands for the whole word
@@ -144,7 +152,7 @@ class Tokenizer:
     def _byte_pairs_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         [ids] = self.encode([text])
         character_of_byte = [index for index, character in enumerate(text) for _ in character.encode()]
-        bounds = list(itertools.accumulate((len(self._pieces[piece]) for piece in ids), initial=0))
+        bounds = list(itertools.accumulate((len(self.pieces[piece]) for piece in ids), initial=0))
         if bounds[-1] != len(character_of_byte):
             raise UserError("Answers need a WordPiece or byte-level tokenizer, and this model has neither.")
         spans = []

@@ -21,7 +21,7 @@ IRRELEVANT = {
     *(f"data.{key}" for key in ("path", "train", "eval", "test", "sample", "download")),
     *(f"trainer.{key}" for key in ("loop", "precision", "xla", "eager", "accumulate", "eval_batch_size")),
     *(f"trainer.{key}" for key in ("steps_per_loop", "log_every", "checkpoint_every", "keep_checkpoints")),
-    *("trainer.callbacks", "trainer.profile"),
+    *("trainer.callbacks", "trainer.profile", "trainer.prune_below"),
 }
 LENGTH_KEYS = {"trainer.steps", "trainer.epochs"}
 MAX_NAME_LENGTH = 160
@@ -57,7 +57,10 @@ class Identity:
 
     @classmethod
     def stored(cls, run: Run) -> Self:
-        record = run.read("identity.json")
+        return cls.from_json(run.read("identity.json"))
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
         return cls(**{field.name: record[field.name] for field in dataclasses.fields(cls)})
 
     @property
@@ -109,7 +112,10 @@ def find_run(config: Config, identity: Identity, *, in_sweep: bool) -> Run:
 def record(run: Run, config: Config, identity: Identity) -> None:
     """Also stores every setting, flat, so that hundreds of runs can be compared without parsing YAML."""
     created = run.read("identity.json")["created"] if run.exists() else time.time()
-    run.write("identity.json", {"created": created, **vars(identity), "config": comparable_settings(config)})
+    run.write(
+        "identity.json",
+        {"created": created, **vars(identity), "config": comparable_settings(config), "typed": config.typed},
+    )
 
 
 def comparable_settings(config: Config) -> dict[str, Any]:

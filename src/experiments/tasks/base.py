@@ -80,6 +80,10 @@ class Task(ABC, Generic[S]):
     def read(self, split: Split) -> Iterator[Any]:
         """The examples in the split's files, in a fixed order, with `Skipped` for those of no use."""
 
+    def example(self, index: int, *texts: str) -> Any:
+        """An unlabelled example from strings, for the Python API."""
+        raise UserError("This task predicts only on files. Use mode=predict with data.test=FILE.")
+
     def stratum(self, example: Any) -> str:
         """Examples with the same one are held out in equal shares."""
         return ""
@@ -88,7 +92,7 @@ class Task(ABC, Generic[S]):
         """Makes equal what are only spellings of one stratum. It is called after `study`."""
         return stratum
 
-    def study(self, splits: Mapping[str, Split]) -> None:  # noqa: B027
+    def study(self, splits: Mapping[str, Split]) -> None:
         """Learns what encoding depends on, such as the labels or a vocabulary."""
 
     @abstractmethod
@@ -114,6 +118,10 @@ class Task(ABC, Generic[S]):
     @property
     @abstractmethod
     def source_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int: ...
 
     @abstractmethod
     def weights_fingerprint(self) -> str: ...

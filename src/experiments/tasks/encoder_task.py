@@ -47,6 +47,10 @@ class EncoderTask(Task[S]):
     def source_name(self) -> str:
         return self.backbone.name
 
+    @property
+    def vocab_size(self) -> int:
+        return self.backbone.architecture.vocab_size
+
     def encoding_fingerprint(self) -> Any:
         return [self.backbone.tokenizer.fingerprint, self.backbone.architecture.vocab_size]
 

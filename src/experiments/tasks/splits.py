@@ -159,6 +159,12 @@ def _prepare(task: AnyTask, name: str, split: Split) -> Features:
     return preparation.prepare(folder, name, read, encode, task.shard_size, parallel=for_workers is not None)
 
 
+def prepare_examples(task: AnyTask, given: Sequence[Any], split: Split, folder: str) -> Features:
+    """For examples that come from no file, and so are not cached."""
+    encode = functools.partial(_shard, functools.partial(task.encode, split=split), True)
+    return preparation.prepare(folder, split.name, lambda: given, encode, task.shard_size, parallel=False)
+
+
 def _shard(encode: Any, with_notes: bool, chunk: list[Any]) -> Shard:
     skipped = [item for item in chunk if isinstance(item, Skipped)]
     usable = [item for item in chunk if not isinstance(item, Skipped)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.backend import tf
+from experiments.backend import as_written, tf
 from experiments.config import TrainerConfig
 from experiments.console import Progress
 from experiments.data import pipeline
@@ -35,6 +35,7 @@ def evaluation_plan(
     return Plan.of(batching, range(batching.steps_per_epoch()), replicas, static=static)
 
 
+@as_written
 def evaluation_step(model: Model, batch: pipeline.Batch) -> dict[str, Any]:
     part = {name: tensor[0] for name, tensor in batch.items()}
     return model.outputs(part) | {"is_real": tf.cast(part["weights"] > 0, tf.int32)}
@@ -45,11 +46,13 @@ class Evaluator:
         self._task, self._cluster, self._trainer = task, cluster, trainer
         strategy = cluster.strategy
 
+        @as_written
         def step(batch: pipeline.Batch) -> dict[str, Any]:
             return evaluation_step(model, batch)
 
         compiled = tf.function(step, jit_compile=True) if cluster.static and cluster.device != "TPU" else step
 
+        @as_written
         def next_outputs(iterator: Any) -> dict[str, Any]:
             outputs = strategy.run(compiled, args=(next(iterator),))
             return strategy.gather(outputs, axis=0) if cluster.replicas > 1 else outputs
@@ -92,7 +95,8 @@ class Evaluator:
             real = np.flatnonzero(batch.pop("is_real"))
             if not all(np.isfinite(values[real]).all() for values in batch.values()):
                 raise RunFailed(
-                    "The model's outputs are not finite. Lower optimizer.lr, or use trainer.precision=float32."
+                    "The model's outputs are not finite. Lower optimizer.lr, "
+                    "or use trainer.precision=float32."
                 )
             for index in real:
                 yield {name: values[index] for name, values in batch.items()} | {"terms": next(terms)}

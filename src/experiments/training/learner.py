@@ -32,7 +32,8 @@ class Learner:
             return f"Starting from random weights: {count(new):,} parameters."
         loaded = [name for name in variables if name not in new]
         return (
-            f"Loaded {self.task.source_name}: {count(variables) - count(new):,} parameters ({_parts(loaded)}); "
+            f"Loaded {self.task.source_name}: {count(variables) - count(new):,} parameters "
+            f"({_parts(loaded)}); "
             f"new by design: {_parts(list(new)) or 'nothing'}"
             + (f"; not used: {_parts(unused)}." if unused else ".")
         )
@@ -52,7 +53,8 @@ def explained_faults(config: Config) -> Iterator[None]:
         message = (getattr(error, "message", None) or str(error) or "no memory").strip().splitlines()[0]
         if isinstance(error, OSError) or any(word in message for word in ("No space", "quota", "too large")):
             raise RunFailed(
-                f"{message}\nThe last whole checkpoint is intact. Once that is mended, the same command goes on."
+                f"{message}\nThe last whole checkpoint is intact. Once that is mended, "
+                "the same command goes on."
             ) from error
         raise RunFailed(
             f"Out of memory. Add trainer.accumulate={2 * config.trainer.accumulate}: it splits each batch, "

@@ -11,6 +11,7 @@ from pathlib import Path
 from experiments import storage
 from experiments.config import Config, StrategyConfig
 from experiments.errors import UserError
+from experiments.training import tpu_slices
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 GOOGLE_VENDOR = "0x1ae0"
@@ -54,7 +55,10 @@ def is_chief(strategy: StrategyConfig) -> bool:
 
 def check(config: Config) -> None:
     is_chief(config.strategy)
-    if uses_tpu(config.strategy) and not config.strategy.topology:
+    if config.strategy.topology:
+        tpu_slices.Slice.of(config.strategy.topology)
+        tpu_slices.require_compiler()
+    elif uses_tpu(config.strategy):
         (_check_local_tpu if config.strategy.address == "local" else _check_remote_tpu)(config)
     check_storage(config)
 
@@ -96,7 +100,8 @@ def _check_remote_tpu(config: Config) -> None:
     if not strategy.address.startswith("grpc://"):
         if not (strategy.zone and strategy.project):
             raise UserError(
-                f"strategy.address={strategy.address} names a TPU node. Add strategy.zone and strategy.project."
+                f"strategy.address={strategy.address} names a TPU node. "
+                "Add strategy.zone and strategy.project."
             )
         return
     host, _, port = strategy.address.split(",")[0].removeprefix("grpc://").rpartition(":")

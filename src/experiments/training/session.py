@@ -97,11 +97,13 @@ class Session:
         planned = run.result()["total_steps"] if run.exists() else self.timetable.steps
         if self.timetable.steps < planned:
             raise UserError(
-                f"{run.path} is a run of {planned} steps, and this command asks for only {self.timetable.steps}."
+                f"{run.path} is a run of {planned} steps, "
+                f"and this command asks for only {self.timetable.steps}."
             )
         if self.timetable.steps > planned:
             log.info(
-                "Extending the run from %d to %d steps. From step %d on, it follows the longer run's schedule.",
+                "Extending the run from %d to %d steps. From step %d on, "
+                "it follows the longer run's schedule.",
                 *(planned, self.timetable.steps, state.step),
             )
             if state.stopped_early:

@@ -1,6 +1,7 @@
 """What a checkpoint holds besides tensors, and the rules by which a run moves on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -38,6 +39,14 @@ class State:
             return False
         self.best_step, self.best_score, self.evaluations_without_gain = self.step, score, 0
         return True
+
+    def is_behind(self, metric: str, pace: Sequence[float]) -> bool:
+        """`pace` has a score for each evaluation, negated where lower is better."""
+        if self.best_score is None or not 0 < len(self.evaluations) <= len(pace):
+            return False
+        return (-self.best_score if lower_is_better(metric) else self.best_score) < pace[
+            len(self.evaluations) - 1
+        ]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.backend import tf
+from experiments.backend import as_written, tf
 from experiments.config import Config, locate
 from experiments.data.pipeline import Batch
 from experiments.models.dropout import Dropout
@@ -42,6 +42,7 @@ class TrainStep:
         compiles = cluster.static and cluster.device != "TPU"
         self._gradients = tf.function(self.gradients, jit_compile=True) if compiles else self.gradients
 
+    @as_written
     def __call__(self, batch: Batch) -> None:
         context = tf.distribute.get_replica_context()
         step = tf.cast(self._inner.iterations, tf.int32)
@@ -61,6 +62,7 @@ class TrainStep:
         is_first_bad = ~tf.math.is_finite(figures[0] + norm) & (self._first_bad_step == 0)
         self._first_bad_step.assign_add(tf.where(is_first_bad, step + 1, 0))
 
+    @as_written
     def gradients(self, batch: Batch, step: Any, replica: Any, scale: Any = None) -> tuple[Any, list[Any]]:
         """This replica's share of the step's logged figures, the loss first, and of its gradients."""
         parts = self._config.trainer.accumulate

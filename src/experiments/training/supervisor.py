@@ -11,7 +11,7 @@ import numpy as np
 from experiments.config import TrainerConfig
 from experiments.console import Progress, log
 from experiments.data.features import Features
-from experiments.errors import Interrupted, RunFailed
+from experiments.errors import Interrupted, Pruned, RunFailed
 from experiments.models.parameters import values
 from experiments.runs.checkpoints import Checkpoint
 from experiments.tasks.base import describe_scores
@@ -114,6 +114,10 @@ class Supervisor:
             or (state.step and timetable.is_due(state.step, timetable.checkpoint_every))
         ):
             self.save()
+        if self.steps_left and state.is_behind(self.metric, self.trainer.prune_below):
+            raise Pruned(
+                f"Pruned at step {state.step}: {self.metric} is behind the median of the finished trials."
+            )
 
     def stop_if_asked(self) -> None:
         if self.learner.cluster.summed([self.stop_requested.is_set()])[0]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -55,7 +55,7 @@ C = TypeVar("C", bound=ClassificationSettings)
 class ClassificationTask(EncoderTask[C]):
     """A subclass says what its `labels` are, and how to `read` its files as `TextExample`s."""
 
-    Settings: type[ClassificationSettings] = ClassificationSettings  # type: ignore[misc]
+    Settings: ClassVar[type[TaskSettings]] = ClassificationSettings
     modelling_settings = ("head", "class_weights")
 
     @property
@@ -74,6 +74,11 @@ class ClassificationTask(EncoderTask[C]):
 
     def class_weights(self) -> Sequence[float] | None:
         return None
+
+    def example(self, index: int, *texts: str) -> TextExample:
+        if len(texts) != 1 + self.takes_pairs:
+            raise UserError(f"Input {index} must be {'a pair of texts' if self.takes_pairs else 'one text'}.")
+        return TextExample(str(index), texts[0].strip(), texts[-1].strip() if self.takes_pairs else None)
 
     def stratum(self, example: TextExample) -> str:
         if self.labels.kind != "classes" or example.label is None:
@@ -177,7 +182,7 @@ class ClassificationTask(EncoderTask[C]):
             return {"id": note["id"], "score": float(values[0])} | note
         chosen: dict[str, Any] = {"label": names[int(values.argmax())]}
         if self.labels.kind == "multilabel":
-            chosen = {"labels": [names[index] for index in np.flatnonzero(values >= 0.5)]}
+            chosen = {"labels": [names[index] for index in np.flatnonzero(values >= 0.5).tolist()]}
         probabilities = dict(zip(names, values.astype(float).round(7).tolist(), strict=True))
         return {"id": note["id"], **chosen, "probabilities": probabilities} | note
 

@@ -28,5 +28,6 @@ def refuse_mixed(found: list[Split], kind_of: dict[str, str]) -> None:
         if len(by_kind) > 1:
             names = " and ".join(map(storage.name, by_kind.values()))
             raise UserError(
-                f"data.path holds several editions of {split.name}: {names}. Choose with data.{split.name.split('_')[0]}=FILES, and leave out data.path."
+                f"data.path holds several editions of {split.name}: {names}. "
+                f"Choose with data.{split.name.split('_')[0]}=FILES, and leave out data.path."
             )

@@ -89,6 +89,11 @@ class NaturalQuestions(EncoderTask[NqSettings]):
         for path in split.files:
             yield from records.read(path) if _holds_records(split) else nq_pages.read(path)
 
+    def example(self, index: int, *texts: str) -> nq_pages.Unparsed:
+        if len(texts) != 2:
+            raise UserError(f"Input {index} must be a question and a text, with a paragraph on each line.")
+        return nq_pages.from_text(index, *texts)
+
     def study(self, found: Mapping[str, Split]) -> None:
         self._evaluates_records = "eval" in found and _holds_records(found["eval"])
         if any(split.is_test and _holds_records(split) for split in found.values()):
@@ -118,7 +123,8 @@ class NaturalQuestions(EncoderTask[NqSettings]):
     def _encode_record(self, record: records.Record, split: Split) -> Encoded:
         if self.markers.extra_words:
             raise UserError(
-                f"{record.where}: BERT-joint's records need an uncased BERT's vocabulary, which {self.backbone.name} lacks."
+                f"{record.where}: BERT-joint's records need an uncased BERT's vocabulary, "
+                f"which {self.backbone.name} lacks."
             )
         tokens, first_length = record.tokens()
         records.check_fit(tokens, self.backbone, self.max_length(split), record.where)
@@ -166,7 +172,8 @@ class NaturalQuestions(EncoderTask[NqSettings]):
         if predicted.keys() != gold.keys() or not gold:
             missing, extra = len(gold.keys() - predicted.keys()), len(predicted.keys() - gold.keys())
             raise UserError(
-                f"{path} lacks {missing:,} of the gold's {len(gold):,} examples, and has {extra:,} others. They must be the same."
+                f"{path} lacks {missing:,} of the gold's {len(gold):,} examples, and has {extra:,} others. "
+                "They must be the same."
             )
         scores = {
             "examples": len(gold),

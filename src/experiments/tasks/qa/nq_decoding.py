@@ -28,7 +28,7 @@ def _read(window: Window, outputs: Outputs, context_of_piece: np.ndarray, longes
     if short_span is None:
         return None
     logits = outputs["type_logits"].astype(float)
-    kind = AnswerType(1 + logits[1:].argmax())
+    kind = AnswerType(1 + int(logits[1:].argmax()))
     # The other types are trained to point at a whole candidate, which may be of any length.
     span = (
         short_span

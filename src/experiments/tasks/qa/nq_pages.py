@@ -46,6 +46,23 @@ def read(path: str) -> Iterator[Unparsed]:
     return (Unparsed(path, number, line) for number, line in text.raw_lines(path))
 
 
+def from_text(number: int, question: str, paragraphs: str) -> Unparsed:
+    tokens: list[str] = []
+    candidates = []
+    for words in filter(None, map(str.split, paragraphs.splitlines())):
+        candidates.append(
+            {"start_token": len(tokens), "end_token": len(tokens) + len(words) + 2, "top_level": True}
+        )
+        tokens += ["<P>", *words, "</P>"]
+    page = {
+        "example_id": number,
+        "question_text": question,
+        "document_text": " ".join(tokens),
+        "long_answer_candidates": candidates,
+    }
+    return Unparsed("input", number, json.dumps(page).encode())
+
+
 @contextmanager
 def _fields(unparsed: Unparsed) -> Iterator[dict[str, Any]]:
     path, line, content = unparsed
@@ -71,7 +88,8 @@ def parse(unparsed: Unparsed) -> Page:
         for span in (*candidates, *(span for span in answers if span["start_token"] != -1)):
             if not 0 <= span["start_token"] < span["end_token"] <= len(tokens):
                 raise ValueError(
-                    f"the span {span['start_token']}:{span['end_token']} is not among its {len(tokens)} tokens"
+                    f"the span {span['start_token']}:{span['end_token']} is not among its {len(tokens)} "
+                    "tokens"
                 )
         if not all("top_level" in candidate for candidate in candidates):
             raise KeyError("top_level")

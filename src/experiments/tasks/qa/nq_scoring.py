@@ -135,7 +135,11 @@ def read_predictions(path: str) -> dict[int, Prediction]:
 
 
 def _checked(fields: dict[str, Any]) -> Prediction:
-    defaults = {"long_answer": dict.fromkeys(SPAN_KEYS, -1), "short_answers": [], "yes_no_answer": "NONE"}
+    defaults: Prediction = {
+        "long_answer": dict.fromkeys(SPAN_KEYS, -1),
+        "short_answers": [],
+        "yes_no_answer": "NONE",
+    }
     prediction = (
         defaults | fields | {key: float(fields[key]) for key in ("long_answer_score", "short_answers_score")}
     )

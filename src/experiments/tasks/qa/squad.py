@@ -92,6 +92,11 @@ class Squad(EncoderTask[SquadSettings]):
                     f"{path} is not laid out as SQuAD is: {type(error).__name__}: {error}."
                 ) from error
 
+    def example(self, index: int, *texts: str) -> Question:
+        if len(texts) != 2:
+            raise UserError(f"Input {index} must be a question and the text that may answer it.")
+        return Question(str(index), texts[0], texts[1], None, f"input {index}")
+
     def stratum(self, example: Question) -> str:
         return "unanswerable" if example.answers == [] else ""
 

@@ -44,7 +44,8 @@ def native(folder: str, languages: tuple[str, str]) -> list[Split]:
     if not found:
         source, target = languages
         raise UserError(
-            f"data.path={folder} holds neither train.{source} and train.{target}, nor train.tsv. Check task.source_lang and task.target_lang."
+            f"data.path={folder} holds neither train.{source} and train.{target}, nor train.tsv. "
+            "Check task.source_lang and task.target_lang."
         )
     return found
 
@@ -85,7 +86,8 @@ def _aligned(sources: str, targets: str, encoding: str) -> Iterator[Pair]:
         if source is None or target is None:
             counts = [sum(1 for _ in lines(path, encoding)) for path in (sources, targets)]
             raise UserError(
-                f"{sources} has {counts[0]:,} lines and {targets} has {counts[1]:,}. They must match line for line."
+                f"{sources} has {counts[0]:,} lines and {targets} has {counts[1]:,}. "
+                "They must match line for line."
             )
         yield Pair(source, target, f"{sources}, line {number}")
 
@@ -109,7 +111,8 @@ def _two_columns(
             yield Pair(line.strip(), None, where)
         else:
             raise UserError(
-                f"{where}: {len(cells)} column(s), where a source and a target are expected, with one tab between."
+                f"{where}: {len(cells)} column(s), where a source and a target are expected, "
+                "with one tab between."
             )
 
 

@@ -91,6 +91,11 @@ class Translate(Task[TranslateSettings]):
             )
             yield pair if is_whole or keeps_all else Skipped("pairs with an empty side", pair.where)
 
+    def example(self, index: int, *texts: str) -> Pair:
+        if len(texts) != 1:
+            raise UserError(f"Input {index} must be one sentence.")
+        return Pair(texts[0], None, f"input {index}")
+
     def study(self, found: Mapping[str, Split]) -> None:
         if self._origin:
             self.vocabulary = Vocabulary(self._origin.asset(VOCABULARY_FILE))
@@ -143,6 +148,10 @@ class Translate(Task[TranslateSettings]):
     def source_name(self) -> str:
         return self._origin.path if self._origin else "the model"
 
+    @property
+    def vocab_size(self) -> int:
+        return len(self.vocabulary)
+
     def weights_fingerprint(self) -> str:
         return fingerprints.of_files(
             self._origin.weight_files(self.config.checkpoint) if self._origin else [], self.config.cache
@@ -187,7 +196,8 @@ class Translate(Task[TranslateSettings]):
         )
         if len(gold) != len(translations) or not any(gold):
             raise UserError(
-                f"{path} has {len(translations):,} lines and the gold has {len(gold) * any(gold):,}. They must match line for line."
+                f"{path} has {len(translations):,} lines and the gold has {len(gold) * any(gold):,}. "
+                "They must match line for line."
             )
         paired = [
             {"translation": line, "gold": target} for line, target in zip(translations, gold, strict=True)

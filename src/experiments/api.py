@@ -1,0 +1,71 @@
+"""The Python API, for notebooks and scripts."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from experiments import composition, runner, storage
+from experiments.console import start_logging
+from experiments.data.examples import Split
+from experiments.errors import UserError
+from experiments.runs.folder import Run
+from experiments.tasks import splits
+
+Input = str | tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Result:
+    run: str | None  # the run's folder
+    eval: Mapping[str, Any]  # empty where there was nothing to score
+    test: Mapping[str, Any]
+    details: Mapping[str, Any]  # after training, all of result.json
+
+
+def run(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Result:
+    """Does what `python -m experiments` does with the same overrides, in this process.
+
+    Raises `UserError`, `RunFailed` or `Interrupted` where the command would exit with 2, 1 or 75.
+    """
+    start_logging()
+    config = composition.compose(overrides, os.fspath(config_dir) if config_dir else None)
+    details = runner.run(config)
+    if config.mode == "train":
+        return Result(details["run"], details.get("eval", {}), details.get("test", {}), details)
+    return Result(config.run, details if config.mode in ("eval", "score") else {}, {}, details)
+
+
+class TrainedModel:
+    """A run's model, in memory. `load` makes one."""
+
+    def __init__(self, folder: str, overrides: Sequence[str]) -> None:
+        config = composition.compose(["mode=predict", f"run={folder}", *overrides])
+        self._task = runner.make_task(config, Run(storage.absolute(folder)))
+        self._task.study({})
+        self._learner = runner.make_learner(self._task)
+
+    def predict(self, inputs: Sequence[Input]) -> list[dict[str, Any]]:
+        """A prediction for each input, in order, with the fields that `mode=predict` writes.
+
+        An input is a text, a pair of texts, or a question and the text that may answer it.
+        """
+        if isinstance(inputs, str):
+            raise UserError("predict takes a list of inputs. Put a single text in brackets.")
+        if not inputs:
+            return []
+        examples = [
+            self._task.example(index, *([each] if isinstance(each, str) else each))
+            for index, each in enumerate(inputs)
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            return self._learner.evaluate(
+                splits.prepare_examples(self._task, examples, Split("test", ()), folder), "Predicting"
+            ).predictions
+
+
+def load(folder: str | os.PathLike[str], *overrides: str) -> TrainedModel:
+    """Opens a run. Overrides are those of `mode=predict`, such as `checkpoint=last`."""
+    start_logging()
+    return TrainedModel(os.fspath(folder), overrides)

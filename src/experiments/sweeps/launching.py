@@ -1,0 +1,63 @@
+"""What a grid and a search share: checking jobs, handing them to Hydra's launcher, and the closing table."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+
+from experiments import composition
+from experiments.config import Config
+from experiments.console import log
+from experiments.errors import Interrupted, RunFailed, UserError
+from experiments.runs.folder import Run
+from experiments.sweeps import comparison, reports
+from experiments.sweeps.jobs import Outcome
+
+
+class Launching:
+    def __init__(self, hydra_context: Any, task_function: Any, composed: Any) -> None:
+        self._loader, self._composed = hydra_context.config_loader, composed
+        self._launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=hydra_context, task_function=task_function, config=composed
+        )
+        self._launched = 0
+
+    def parse(self, arguments: Sequence[str]) -> list[Override]:
+        return OverridesParser.create(config_loader=self._loader).parse_overrides(list(arguments))
+
+    def config(self, overrides: Sequence[str]) -> Config:
+        """Raises what the job would, about its settings."""
+        composed = self._loader.load_sweep_config(self._composed, list(overrides))
+        return composition.to_config(composed, composed.hydra)
+
+    def launch(self, batch: Sequence[Sequence[str]]) -> list[Outcome]:
+        returns = self._launcher.launch(batch, initial_job_idx=self._launched)
+        self._launched += len(batch)
+        outcomes = []
+        for overrides, returned in zip(batch, returns, strict=True):
+            try:
+                outcomes.append(Outcome(**returned.return_value))
+            except Exception as error:  # whatever the launcher's own process raised
+                outcomes.append(Outcome(shlex.join(overrides), RunFailed.exit_status, message=str(error)))
+        return outcomes
+
+
+def conclude(outcomes: Sequence[Outcome]) -> None:
+    """Prints the comparison, and raises unless every job came to its end."""
+    if folders := list(
+        dict.fromkeys(outcome.run for outcome in outcomes if outcome.run and Run(outcome.run).exists())
+    ):
+        print(reports.as_text(comparison.compare(comparison.read_runs(folders))), flush=True)
+    failed = [outcome for outcome in outcomes if outcome.status not in (0, Interrupted.exit_status)]
+    for outcome in failed:
+        log.error("Failed: %s\n  %s", outcome.job, outcome.message)
+    if any(outcome.status == Interrupted.exit_status for outcome in outcomes):
+        raise Interrupted("The sweep was interrupted. The same command goes on with it.")
+    if failed:
+        only_mistakes = len(failed) == len(outcomes) and all(
+            each.status == UserError.exit_status for each in failed
+        )
+        raise (UserError if only_mistakes else RunFailed)(f"{len(failed)} of {len(outcomes)} jobs failed.")

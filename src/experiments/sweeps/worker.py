@@ -1,0 +1,49 @@
+"""The process of one job. `jobs` starts it, with a folder for its order and its reply."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from experiments import storage
+from experiments.config import validate
+from experiments.console import share_terminal
+from experiments.ending import exit_with_status
+
+
+def _stop_when_abandoned() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def work(folder: Path) -> None:
+    order = json.loads((folder / "order.json").read_text())
+    sys.path[:] = order["path"]  # a launcher may have changed the folder from which a user's task imports
+    if order["cores"]:
+        os.sched_setaffinity(0, order["cores"])
+    share_terminal(order["prefix"])
+    threading.Thread(target=_stop_when_abandoned, daemon=True).start()
+    reply: dict[str, str] = {}
+
+    def tell(**news: str) -> None:
+        reply.update(news)
+        if folder.exists():
+            storage.write_json(str(folder / "reply.json"), reply)
+
+    from experiments import runner
+
+    try:
+        config = validate(order["config"])
+        if config.mode == "train":
+            runner.train(config, in_sweep=True, on_located=lambda run: tell(run=run.path))
+        else:
+            runner.run_and_print(config)
+    except Exception as error:
+        tell(message=str(error).strip().split("\n")[0])
+        raise
+
+
+if __name__ == "__main__":
+    exit_with_status(lambda: work(Path(sys.argv[1])))

@@ -1,0 +1,27 @@
+"""Our sweepers as Hydra plugins. Hydra imports this at every start, so it imports nothing early."""
+
+from typing import Any
+
+from hydra.plugins.sweeper import Sweeper
+
+
+class GridSweeper(Sweeper):
+    def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
+        from experiments.sweeps.launching import Launching
+
+        self.launching = Launching(hydra_context, task_function, config)
+
+    def sweep(self, arguments: list[str]) -> None:
+        from experiments.sweeps import grid
+
+        grid.sweep(self.launching, arguments)
+
+
+class OptunaSweeper(GridSweeper):
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def sweep(self, arguments: list[str]) -> None:
+        from experiments.sweeps import search
+
+        search.search(self.launching, arguments, self._settings)

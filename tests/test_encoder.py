@@ -1,0 +1,179 @@
+import json
+
+import numpy as np
+import pytest
+
+from experiments.backend import keras, tf
+from experiments.config import TuningConfig
+from experiments.data import pipeline
+from experiments.data.examples import Split
+from experiments.data.plan import Batching, Plan
+from experiments.export.verification import padded
+from experiments.models import layers
+from experiments.models.dropout import NO_DROPOUT, Dropout
+from experiments.models.encoder import Encoder
+from experiments.models.packing import Packing
+from experiments.models.parameters import Parameters
+from experiments.tasks.classification.base import TextExample
+
+from support import TINY, prepared_for, task_for
+
+FULL = TuningConfig(method="full", size=None, init_scale=None)
+REFERENCE_MODELS = [
+    TINY,
+    "google-bert/bert-base-uncased",
+    "google-bert/bert-base-cased",
+    "distilbert/distilbert-base-uncased",
+    "FacebookAI/roberta-base",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "distilbert/distilbert-base-uncased-distilled-squad",
+    "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad",
+]
+
+
+@pytest.fixture(autouse=True)
+def float32():
+    keras.mixed_precision.set_global_policy("float32")
+
+
+@pytest.mark.parametrize("source", REFERENCE_MODELS)
+def test_tokens_and_outputs_equal_transformers(source, data):
+    cases = json.loads((data.parent / "reference/encoders.json").read_text())[source]
+    features = []
+    for case in cases:
+        task = task_for(
+            "task=glue", f"task.name={'mrpc' if case['texts'][1:] else 'sst2'}", f"model.source={source}"
+        )
+        [encoded] = task.encode([TextExample("", *case["texts"])], Split("test", ()))
+        features += encoded.features
+        assert list(features[-1].tokens) == case["input_ids"]
+    inputs = {
+        k: tf.constant(v)
+        for k, v in padded([f.tokens for f in features], [f.first_length for f in features]).items()
+    }
+    task = task_for(
+        *(["task=squad"] if "squad" in source else ["task=glue", "task.name=sst2"]), f"model.source={source}"
+    )
+    model = task.build_model(Parameters(task.initial_weights(), seed=0))
+    packing = Packing(pipeline.from_padded(**inputs))
+    states, served = packing.by_feature(model._encoder(packing, NO_DROPOUT)).numpy(), model.serve(**inputs)
+    for index, case in enumerate(cases):
+        length = len(case["input_ids"])
+        if task.backbone.architecture.segments > 1:
+            assert inputs["segments"][index, :length].numpy().tolist() == case["token_type_ids"]
+        np.testing.assert_allclose(states[index, 0, :8], case["first_token"], atol=1e-3)
+        np.testing.assert_allclose(states[index, length - 1, :8], case["last_token"], atol=1e-3)
+        heads = [key for key in case if key.endswith("logits")]
+        assert bool(heads) == ("squad" in source or "sst" in source)
+        for key in heads:
+            np.testing.assert_allclose(served[key][index, : len(case[key])], case[key], atol=1e-3)
+
+
+def test_minilm_puts_paraphrases_closer_than_strangers():
+    task = task_for("model=minilm")
+    texts = ["A man is eating bread.", "Somebody eats a slice of bread.", "The stock market fell sharply."]
+    features = [
+        each.features[0] for each in task.encode([TextExample("", text) for text in texts], Split("test", ()))
+    ]
+    inputs = padded([f.tokens for f in features], [f.first_length for f in features])
+    packing = Packing(pipeline.from_padded(**{name: tf.constant(value) for name, value in inputs.items()}))
+    encoder = Encoder(Parameters(task.initial_weights(), 0), task.architecture, FULL)
+    vectors = (packing.by_feature(encoder(packing, NO_DROPOUT)).numpy() * inputs["mask"][:, :, None]).sum(
+        axis=1
+    )
+    _, paraphrase, stranger = np.corrcoef(vectors)[0]
+    assert paraphrase > 0.6 > 0.2 > stranger
+
+
+def loss_and_gradients(model, parameters, batch, dynamic):
+    def compute(batch):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model.losses(batch, NO_DROPOUT)["loss"] * batch["weights"])
+        gradients = tape.gradient(loss, list(parameters.variables.values()))
+        return [loss, *map(tf.convert_to_tensor, gradients)]
+
+    specs = {name: tf.TensorSpec([None] * tensor.shape.rank, tensor.dtype) for name, tensor in batch.items()}
+    return (tf.function(compute, input_signature=[specs], autograph=False) if dynamic else compute)(batch)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "task=glue task.name=mnli",
+        "task=demo task.head=max_mean",
+        "task=nq task.max_length=48 task.include_unknowns=1",
+    ],
+)
+def test_packed_and_padded_batches_give_the_same_loss_and_gradients(toy, overrides):
+    task = task_for(*toy, "data=sample", *overrides.split())
+    features = prepared_for(task)["train"]
+    parameters = Parameters(task.initial_weights(), seed=0)
+    model = task.build_model(parameters)
+    plan = Plan.of(Batching(features, 20, seed=1), range(1), static="max_mean" not in overrides)
+    packed = {name: tensor[0] for name, tensor in next(iter(pipeline.dataset(plan))).items()}
+    if "nq" not in overrides:
+        assert len(packed["tokens"]) < len(packed["lengths"])
+    rows = [packed["owners"].numpy() == owner + 1 for owner in range(len(packed["lengths"]))]
+    firsts = [int((packed["segments"].numpy()[own] == 0).sum()) for own in rows]
+    inputs = padded([packed["tokens"].numpy()[own] for own in rows], firsts)
+    one_per_row = packed | pipeline.from_padded(
+        **{name: tf.constant(value) for name, value in inputs.items()}
+    )
+
+    expected = loss_and_gradients(model, parameters, one_per_row, dynamic=False)
+    for dynamic in (True, False):
+        for ours, theirs in zip(
+            loss_and_gradients(model, parameters, packed, dynamic), expected, strict=True
+        ):
+            np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ours", "stock"),
+    [
+        (layers.gelu, tf.nn.gelu),
+        (
+            lambda x: layers._standardize(x, 1e-12),
+            lambda x: keras.layers.LayerNormalization(epsilon=1e-12)(x),
+        ),
+    ],
+)
+def test_written_out_gradients_equal_derived_ones(ours, stock):
+    x, upstream = tf.constant(np.random.default_rng(0).normal(0, 2, (2, 5, 12)), tf.float32)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        results = [function(x) for function in (ours, stock)]
+    np.testing.assert_allclose(*results, atol=1e-5)
+    np.testing.assert_allclose(*(tape.gradient(result, x, upstream) for result in results), atol=1e-5)
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_dropout_has_its_rate_and_follows_from_the_seed(pooled):
+    def masks(seed):
+        dropout = Dropout(tf.constant(seed), pooled=pooled)
+        return np.array([dropout(tf.ones([100, 400]), 0.1, "hidden").numpy().ravel() for _ in range(60)])
+
+    drawn = masks([1, 0])
+    np.testing.assert_allclose((drawn == 0).mean(axis=1), 0.1, atol=0.007)
+    np.testing.assert_allclose(drawn.max(axis=1), 1 / 0.9, rtol=1e-6)
+    assert (drawn == masks([1, 0])).all()
+    correlations = np.corrcoef(np.vstack([drawn, masks([2, 0])]))
+    assert np.abs(correlations - np.eye(120)).max() < 0.03
+
+
+@pytest.mark.parametrize("model", ["bert_tiny", "bert_base_cased", "roberta_base"])
+def test_character_spans_agree_with_whole_text_encoding(model, data):
+    tokenizer = task_for(f"model={model}").backbone.tokenizer
+    articles = json.loads((data / "squad/dev-v1.1.json").read_text())["data"]
+    texts = [paragraph["context"] for article in articles for paragraph in article["paragraphs"]]
+    for text, whole in zip(texts, tokenizer.encode(texts), strict=True):
+        ids, spans = tokenizer.encode_with_spans(text)
+        assert ids == whole
+        if text.isascii():
+            pieces = [
+                tokenizer.pieces[number].removeprefix("##").replace("Ġ", " ").replace("Ċ", "\n")
+                for number in ids
+            ]
+            assert [text[start:end].lower().strip() for start, end in spans] == [
+                p.lower().strip() for p in pieces
+            ]
