@@ -45,7 +45,7 @@ trainer:
   loop: custom # custom (Orbit) or fit (Keras)
   epochs: 3
   steps: null # wins over epochs
-  batch_size: ${oc.select:suggested.task_batch_size,32} # across all replicas
+  batch_size: ${suggested.batch_size} # across all replicas
   batch_tokens: null # batches by token count; wins over batch_size
   eval_batch_size: null # null: batch_size
   accumulate: 1 # splits each batch into so many parts
@@ -67,6 +67,7 @@ trainer:
 # What the chosen tuning method, model and task recommend; the first of them that speaks is taken.
 suggested:
   lr: ${oc.select:suggested.tuning_lr,${oc.select:suggested.model_lr,${oc.select:suggested.task_lr,2e-5}}}
+  batch_size: ${oc.select:suggested.model_batch_size,${oc.select:suggested.task_batch_size,32}}
 
 hydra:
   output_subdir: null

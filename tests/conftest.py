@@ -1,4 +1,6 @@
 import os
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,11 @@ import pytest
 import experiments
 
 from support import ROOT, run_command, write_toy_bert
+
+# Toy models gain nothing from threads, and test workers run side by side.
+os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+# A shell that starts us in the background ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,3 +57,24 @@ def command(toy, tmp_path):
         return run_command(*toy, *text.split(), *more, cwd=tmp_path, **options)
 
     return command
+
+
+@pytest.fixture
+def private_network():
+    """A command prefix for a network with only loopback: TensorFlow's server listens on every interface."""
+    as_user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
+    script = "ip link set lo up && echo ready && exec sleep 900"
+    try:
+        keeper = subprocess.Popen(["unshare", *as_user, "--net", "sh", "-c", script], stdout=subprocess.PIPE)
+    except FileNotFoundError:
+        pytest.skip("needs unshare, for a network namespace")
+    with keeper:
+        if keeper.stdout.readline() != b"ready\n":
+            pytest.skip("cannot make a network namespace here")
+        yield [
+            "nsenter",
+            f"--target={keeper.pid}",
+            "--net",
+            *(["--user", "--preserve-credentials"] if as_user else []),
+        ]
+        keeper.kill()

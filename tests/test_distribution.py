@@ -1,9 +1,7 @@
 import importlib.util
 import json
-import os
 import signal
 import socket
-import subprocess
 import time
 from unittest import mock
 
@@ -63,27 +61,6 @@ def test_float16_with_loss_scaling_trains_on_replicas_under_xla(command, tmp_pat
     run = only_run(tmp_path)
     assert run.checkpoints.tensors(18, "optimizer")["loss_scale/scale"] >= 1024
     assert run.result()["eval"]["loss"] == pytest.approx(alone.result()["eval"]["loss"], abs=5e-3)
-
-
-@pytest.fixture
-def private_network():
-    """A command prefix for a network with only loopback: TensorFlow's server listens on every interface."""
-    as_user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
-    script = "ip link set lo up && echo ready && exec sleep 900"
-    try:
-        keeper = subprocess.Popen(["unshare", *as_user, "--net", "sh", "-c", script], stdout=subprocess.PIPE)
-    except FileNotFoundError:
-        pytest.skip("needs unshare, for a network namespace")
-    with keeper:
-        if keeper.stdout.readline() != b"ready\n":
-            pytest.skip("cannot make a network namespace here")
-        yield [
-            "nsenter",
-            f"--target={keeper.pid}",
-            "--net",
-            *(["--user", "--preserve-credentials"] if as_user else []),
-        ]
-        keeper.kill()
 
 
 def test_two_workers_equal_one_process_although_one_is_killed(toy, tmp_path, alone, private_network):

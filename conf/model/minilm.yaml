@@ -4,3 +4,4 @@ model:
   source: sentence-transformers/all-MiniLM-L6-v2
 suggested:
   model_lr: 1.0e-4
+  model_batch_size: 32

@@ -10,5 +10,4 @@ task:
   head: cls
 trainer:
   epochs: 12
-suggested:
-  task_batch_size: 16
+  batch_size: 16

@@ -38,11 +38,15 @@ def quietly() -> Iterator[None]:
 
 # The import makes a million objects that all stay alive; looking for garbage among them is wasted.
 gc.disable()
+# TensorFlow Lite imports JAX if it is installed, which costs a second and loads a second XLA.
+_hides_jax = sys.modules.setdefault("jax", None) is None  # type: ignore[arg-type]
 try:
     with quietly():
         import tensorflow as tf
         import tf_keras as keras
 finally:
+    if _hides_jax:
+        del sys.modules["jax"]
     gc.freeze()
     gc.enable()
 
@@ -54,5 +58,5 @@ if not VERBOSE:
 # for graphs would add seconds to every start.
 as_written = tf.autograph.experimental.do_not_convert
 
-# Folding depends on the loop around a step, and would make the two loops round differently.
-tf.config.optimizer.set_experimental_options({"constant_folding": False})
+# These rewrites depend on the loop around a step, and would make the two loops round differently.
+tf.config.optimizer.set_experimental_options({"constant_folding": False, "arithmetic_optimization": False})

@@ -98,13 +98,15 @@ def to_config(composed: DictConfig, hydra_node: Any) -> Config:
     chosen = {group: hydra_node.runtime.choices.get(group) for group in (*TRAINED_GROUPS, "strategy")}
     values["choices"] = values.get("choices", {}) | {group: name for group, name in chosen.items() if name}
     overrides: Any = OmegaConf.to_container(hydra_node.overrides.task)
-    values["typed"] = list(dict.fromkeys(key_of(text) for text in overrides))
+    typed = [key_of(text) for text in overrides]
+    inherited = values.get("typed", []) if values["mode"] == "train" else []
+    values["typed"] = list(dict.fromkeys(inherited + typed))
     if isinstance(source := values.get("model", {}).get("source"), str):
         values["model"]["source"] = absolute_source(source)
     # Asking for a batch size must not lose silently to a task's default batches by tokens.
-    if "trainer.batch_size" in values["typed"] and "trainer.batch_tokens" not in values["typed"]:
+    if "trainer.batch_size" in typed and "trainer.batch_tokens" not in typed:
         values["trainer"]["batch_tokens"] = None
-    if "trainer.epochs" in values["typed"] and "trainer.steps" not in values["typed"]:
+    if "trainer.epochs" in typed and "trainer.steps" not in typed:
         values["trainer"]["steps"] = None
     return validate(values)
 

@@ -12,10 +12,17 @@ from experiments.console import log, start_logging
 from experiments.errors import Interrupted, Pruned, Stop
 
 
+def _interrupt(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a sweep's job hears from both the terminal and the sweep
+    raise KeyboardInterrupt
+
+
 def exit_with_status(command: Callable[[], object]) -> NoReturn:
     """Runs a command. Only an error that we cannot explain shows a traceback."""
     start_logging()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     status = 0
     try:
         command()

@@ -27,9 +27,10 @@ def distributed(plan: Plan, strategy: Any) -> Any:
     def for_worker(context: Any) -> Any:
         count = context.num_replicas_in_sync // context.num_input_pipelines
         replicas = range(context.input_pipeline_id * count, (context.input_pipeline_id + 1) * count)
-        # Callers count their steps. An input that could end would make replicas confer at every one.
-        return dataset(plan, replicas).repeat()
+        return dataset(plan, replicas)
 
+    # Every replica has an element at every step, so they need not confer about running out.
+    strategy.extended.experimental_enable_get_next_as_optional = False
     return strategy.distribute_datasets_from_function(for_worker)
 
 

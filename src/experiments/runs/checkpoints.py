@@ -51,13 +51,7 @@ class Checkpoints:
         parts = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
         is_new = not storage.exists(self.path(step, "state.json"))
         try:
-            for name, tensors in parts.items() if is_new else ():
-                write_tensors(self.path(step, f"{name}.safetensors"), tensors)
-            checksums = (
-                {name: checksum(tensors) for name, tensors in parts.items()}
-                if is_new
-                else self._marker(step)["checksums"]
-            )
+            checksums = self._write_tensors(step, parts) if is_new else self._marker(step)["checksums"]
             marker = {
                 "format": formats.CURRENT,
                 "checksums": checksums | {"state": fingerprints.of_value(checkpoint.state)},
@@ -68,6 +62,12 @@ class Checkpoints:
             if is_new:
                 self._remove(step)  # on a full disk, this makes room to record the failure
             raise
+
+    def _write_tensors(self, step: int, parts: Mapping[str, Tensors]) -> dict[str, int]:
+        self._remove(step)  # what a killed process left
+        for name, tensors in parts.items():
+            write_tensors(self.path(step, f"{name}.safetensors"), tensors)
+        return {name: checksum(tensors) for name, tensors in parts.items()}
 
     def _marker(self, step: int) -> dict[str, Any]:
         path = self.path(step, "state.json")

@@ -22,6 +22,7 @@ from experiments.console import log, start_logging
 from experiments.errors import Interrupted
 from experiments.sweeps import slots
 
+WORKER_MODULE = "experiments.sweeps.worker"
 _interrupted = threading.Event()  # once set, jobs that have not begun are not begun
 
 
@@ -51,7 +52,7 @@ def run_in_clean_process(composed: DictConfig, hydra_node: Any) -> dict[str, Any
         }
         Path(folder, "order.json").write_text(json.dumps(order))
         # The job ends when this pipe closes, so it outlives us by no more than one checkpoint.
-        command = [sys.executable, "-m", "experiments.sweeps.worker", folder]
+        command = [sys.executable, "-m", WORKER_MODULE, folder]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, env=slot.environment)
         status = _wait(process)
         reply = (

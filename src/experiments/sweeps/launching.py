@@ -2,8 +2,10 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import psutil
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
@@ -14,7 +16,9 @@ from experiments.console import log
 from experiments.errors import Interrupted, RunFailed, UserError
 from experiments.runs.folder import Run
 from experiments.sweeps import comparison, reports
-from experiments.sweeps.jobs import Outcome
+from experiments.sweeps.jobs import WORKER_MODULE, Outcome
+
+SECONDS_TO_SAVE = 120
 
 
 class Launching:
@@ -34,7 +38,11 @@ class Launching:
         return composition.to_config(composed, composed.hydra)
 
     def launch(self, batch: Sequence[Sequence[str]]) -> list[Outcome]:
-        returns = self._launcher.launch(batch, initial_job_idx=self._launched)
+        try:
+            returns = self._launcher.launch(batch, initial_job_idx=self._launched)
+        except KeyboardInterrupt:
+            _stop_descendants()
+            raise
         self._launched += len(batch)
         outcomes = []
         for overrides, returned in zip(batch, returns, strict=True):
@@ -43,6 +51,21 @@ class Launching:
             except Exception as error:  # whatever the launcher's own process raised
                 outcomes.append(Outcome(shlex.join(overrides), RunFailed.exit_status, message=str(error)))
         return outcomes
+
+
+def _stop_descendants() -> None:
+    """Some launchers start processes that a terminal's Ctrl-C does not reach. Jobs get time to save."""
+    processes = psutil.Process().children(recursive=True)
+    jobs = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if WORKER_MODULE in process.cmdline():
+                process.terminate()
+                jobs.append(process)
+    for process in set(processes) - set(jobs):  # or they would start the next job
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=SECONDS_TO_SAVE)
 
 
 def conclude(outcomes: Sequence[Outcome]) -> None:

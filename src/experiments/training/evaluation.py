@@ -1,6 +1,5 @@
 """Runs a model over prepared features, and has the task decode and score them example by example."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -44,6 +43,7 @@ def evaluation_step(model: Model, batch: pipeline.Batch) -> dict[str, Any]:
 class Evaluator:
     def __init__(self, task: Task[Any], model: Model, cluster: Cluster, trainer: TrainerConfig) -> None:
         self._task, self._cluster, self._trainer = task, cluster, trainer
+        self._input: tuple[Plan, Any] | None = None  # the last one: making it takes a third of a second
         strategy = cluster.strategy
 
         @as_written
@@ -54,8 +54,11 @@ class Evaluator:
 
         @as_written
         def next_outputs(iterator: Any) -> dict[str, Any]:
-            outputs = strategy.run(compiled, args=(next(iterator),))
-            return strategy.gather(outputs, axis=0) if cluster.replicas > 1 else outputs
+            # Handed the compiled function itself, a strategy would compile all replicas as one.
+            outputs = strategy.run(lambda batch: compiled(batch), args=(next(iterator),))
+            if cluster.replicas == 1:
+                return outputs
+            return {name: strategy.gather(parts, axis=0) for name, parts in outputs.items()}
 
         self._next_outputs = next_outputs if trainer.eager else tf.function(next_outputs)
 
@@ -67,7 +70,7 @@ class Evaluator:
         with Progress(title, "examples", features.examples) as progress:
             outputs = self._outputs(features, may_stop)
             for count, is_labelled, note in features.notes():
-                own = list(itertools.islice(outputs, count))
+                own = [next(outputs) for _ in range(count)]
                 predictions.append(self._task.decode(note, own))
                 if is_labelled:
                     labelled.append(predictions[-1])
@@ -84,14 +87,18 @@ class Evaluator:
 
     def _outputs(self, features: Features, may_stop: Callable[[], None]) -> Iterator[dict[str, Any]]:
         """Each feature's outputs in turn. Only one batch's are held at a time."""
-        plan = evaluation_plan(
-            self._task, features, self._trainer, self._cluster.replicas, self._cluster.static
-        )
-        iterator = iter(pipeline.distributed(plan, self._cluster.strategy))
+        if self._input is None or self._input[0].batching.features is not features:
+            cluster = self._cluster
+            plan = evaluation_plan(self._task, features, self._trainer, cluster.replicas, cluster.static)
+            self._input = plan, pipeline.distributed(plan, cluster.strategy)
+        plan, iterator = self._input[0], iter(self._input[1])
         terms = iter(plan.batching.loss_counts.tolist())
-        for _ in plan.step_sizes:
+        for steps_left in reversed(range(len(plan.step_sizes))):
             may_stop()
             batch = {name: tensor.numpy() for name, tensor in self._next_outputs(iterator).items()}
+            if not steps_left:
+                # Waits for the prefetching thread to end: TensorFlow crashes if it is dropped at work.
+                next(iterator, None)
             real = np.flatnonzero(batch.pop("is_real"))
             if not all(np.isfinite(values[real]).all() for values in batch.values()):
                 raise RunFailed(

@@ -35,7 +35,8 @@ def describe(learner: Learner, prepared: Mapping[str, Features], run: Run) -> st
         "batch": f"{size:,} {unit}",
         "batch per replica": f"{math.ceil(size / replicas):,} {unit}"
         + f", in {trainer.accumulate} parts" * (trainer.accumulate > 1),
-        "steps": f"{timetable.steps:,} ({session.length.steps_per_epoch:,} per epoch), evaluating every {timetable.eval_every:,}",
+        "steps": f"{timetable.steps:,} ({session.length.steps_per_epoch:,} per epoch)",
+        "evaluating every": f"{timetable.eval_every:,} steps",
         "best by": trainer.metric or learner.task.main_metric,
     }
     name, features = next(iter(prepared.items()))

@@ -19,7 +19,8 @@ from experiments.metrics import Evidence
 from experiments.models.backbone import TrainedHead
 from experiments.tasks.base import Model, Outputs, Prediction, Scores, describe_scores
 from experiments.tasks.classification import prediction_files, scoring, truncation
-from experiments.tasks.classification.labels import Labels, parse_score
+from experiments.tasks.classification.labels import Labels
+from experiments.tasks.classification.numbers import parse_score
 from experiments.tasks.encoder_task import EncoderTask
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class TextExample(NamedTuple):
     id: str
     text: str
     pair: str | None = None
-    label: str | list[str] | None = None  # as the file spells it
+    label: str | float | list[str] | None = None  # as the file spells it, or a score
     where: str = ""  # file and line, for messages
 
 
@@ -121,13 +122,15 @@ class ClassificationTask(EncoderTask[C]):
         """The label as it is reported, and as the model's target."""
         labels, label = self.labels, example.label
         if labels.kind == "multilabel":
-            indices = {labels.index(each, example.where) for each in label or []}
+            indices = {
+                labels.index(each, example.where) for each in (label if isinstance(label, list) else [])
+            }
             gold = None if label is None else [labels.names[index] for index in sorted(indices)]
             return gold, [float(index in indices) for index in range(len(labels.names))]
         if label is None:
             return None, [0.0]
         if labels.kind == "regression":
-            score = parse_score(str(label), example.where)
+            score = label if isinstance(label, float) else parse_score(str(label), example.where)
             return score, [score]
         index = labels.index(str(label), example.where)
         return labels.names[index], [index]

@@ -96,10 +96,9 @@ class Classify(RecordReadingTask[ClassifySettings]):
             {} if settings.id else {"id": ["id"]},
             "Name yours with task.text= and task.label=.",
         )
-        for example in rows.examples(
-            path, split, rows.for_split(split, texts, [settings.label]), self.config.data, numbers
-        ):
-            if isinstance(example, TextExample) and example.label is not None:
+        columns, has_scores = rows.for_split(split, texts, [settings.label]), settings.kind == "regression"
+        for example in rows.examples(path, split, columns, self.config.data, numbers, has_scores=has_scores):
+            if isinstance(example, TextExample) and isinstance(example.label, str | list):
                 if settings.kind == "multilabel":
                     example = example._replace(
                         label=split_labels(example.label, settings.separator, example.where)

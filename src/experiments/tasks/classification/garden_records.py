@@ -19,7 +19,7 @@ class TokenExample(NamedTuple):
     id: str
     tokens: list[int]
     first_length: int
-    label: str | None
+    label: str | float | None
     where: str
 
 
@@ -76,7 +76,8 @@ class RecordReadingTask(ClassificationTask[C]):
         for record in records.read(path):
             if record.values("is_real_example", [1])[0]:
                 # A test record carries the label 0, whatever it is.
-                label = None if split.is_test else str(record.values("label_ids")[0])
+                label = None if split.is_test else record.values("label_ids")[0]
+                label = str(label) if isinstance(label, int) else label
                 name = record.values("example_id", [next(numbers)])[0]
                 yield TokenExample(str(name), *record.tokens(), label, record.where)
 

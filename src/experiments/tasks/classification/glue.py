@@ -181,7 +181,9 @@ class Glue(RecordReadingTask[GlueSettings]):
             glue_set.headerless,
         )
         columns = rows.for_split(split, texts, [glue_set.label, "label"])
-        return rows.examples(path, split, columns, self.config.data, numbers, no_label=("", "-", "-1"))
+        return rows.examples(
+            path, split, columns, self.config.data, numbers, ("", "-", "-1"), has_scores=self.labels is SCORE
+        )
 
     def render(self, split: str, predictions: Sequence[Prediction], scores: Scores) -> dict[str, str]:
         files = super().render(split, predictions, scores)

@@ -20,28 +20,6 @@ def label_key(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0{1,2}$|^(-?\d)\.0+$", r"\1\2", folded(text))
 
 
-def parse_score(text: str, where: str) -> float:
-    """Takes a decimal comma, but does not guess at what may be a thousands separator."""
-    plain = text.replace("\u2212", "-")
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
-        raise AmbiguousScore(where, text)
-    try:
-        value = float(plain.replace(",", ".")) if "_" not in plain else math.nan
-    except ValueError:
-        value = math.nan
-    if not abs(value) < 1e30:
-        raise UserError(f"{where}: the score {text!r} is not a plain number. Write it like 3.5 or 3,5.")
-    return value
-
-
-class AmbiguousScore(UserError):
-    def __init__(self, where: str, text: str) -> None:
-        super().__init__(
-            f"{where}: the score {text!r} may be {text.replace(',', '.')} or {text.replace(',', '')}. "
-            "Save the scores with a decimal point and no thousands separator."
-        )
-
-
 @dataclass(frozen=True)
 class Labels:
     kind: str  # classes, regression or multilabel

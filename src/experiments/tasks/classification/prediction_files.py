@@ -9,7 +9,8 @@ from experiments.data import tables
 from experiments.data.columns import Columns
 from experiments.errors import UserError
 from experiments.tasks.base import Prediction
-from experiments.tasks.classification.labels import Labels, parse_score, split_labels
+from experiments.tasks.classification.labels import Labels, split_labels
+from experiments.tasks.classification.numbers import parse_score
 
 KEYS = {"classes": "label", "multilabel": "labels", "regression": "score"}
 

@@ -1,5 +1,6 @@
 """Rows of a table as examples."""
 
+import functools
 from collections.abc import Iterator
 
 from experiments.config import DataConfig
@@ -8,6 +9,7 @@ from experiments.data.columns import Columns
 from experiments.data.examples import Skipped, Split
 from experiments.errors import UserError
 from experiments.tasks.classification.base import TextExample
+from experiments.tasks.classification.numbers import decimal_marks, parse_score
 
 
 def for_split(split: Split, texts: Columns, label: list[str]) -> Columns:
@@ -24,8 +26,14 @@ def examples(
     data: DataConfig,
     numbers: Iterator[int],
     no_label: tuple[str, ...] = ("",),
+    has_scores: bool = False,
 ) -> Iterator[TextExample | Skipped]:
     """`numbers` gives ids to rows that have none. A cell in `no_label` means that there is no label."""
+
+    @functools.cache
+    def marks_in_file() -> set[str]:
+        return decimal_marks(str(row.cells.get("label")) for row in tables.read(path, columns, data))
+
     for (where, cells), number in zip(tables.read(path, columns, data), numbers, strict=False):
         text, pair, label = cells["text"], cells.get("pair"), cells.get("label")
         if isinstance(text, list) or isinstance(pair, list):
@@ -33,6 +41,8 @@ def examples(
         example = TextExample(
             str(cells.get("id") or number), text, pair, None if label in no_label else label, where
         )
+        if has_scores and example.label is not None:
+            example = example._replace(label=parse_score(str(label), where, marks_in_file))
         if split.is_test or ((text or pair) and example.label is not None):
             yield example
         else:

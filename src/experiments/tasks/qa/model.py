@@ -9,7 +9,7 @@ from experiments.models.dropout import NO_DROPOUT, Dropout
 from experiments.models.encoder import Encoder, Pooler
 from experiments.models.layers import Dense
 from experiments.models.packing import Packing, take
-from experiments.models.parameters import Parameters
+from experiments.models.parameters import Parameters, zeros
 
 IMPOSSIBLE = -1e4  # the logit of padding
 
@@ -26,7 +26,8 @@ class SpanModel:
         self._heads = ["start", "end"]
         if answer_types:
             self._pooler = Pooler(parameters, encoder.architecture)
-            self._answer_type = Dense(parameters, "head/answer_type", size, answer_types)
+            # Starting at zero, it has no say in the answers of a model that is only evaluated.
+            self._answer_type = Dense(parameters, "head/answer_type", size, answer_types, zeros)
             self._heads.append("type")
         figures = [f"{head}_{figure}" for figure in ("loss", "accuracy") for head in self._heads]
         self.logged: Sequence[str] = ["loss", *figures]

@@ -11,6 +11,7 @@ from experiments.tasks.qa.nq_features import AnswerType, Context
 from experiments.tasks.qa.windows import Span, Window
 
 NO_ANSWER_SCORE = -10000.0
+ANSWERING_TYPES = (AnswerType.SHORT, AnswerType.LONG, AnswerType.YES, AnswerType.NO)  # the first wins a tie
 
 
 class Reading(NamedTuple):
@@ -28,7 +29,7 @@ def _read(window: Window, outputs: Outputs, context_of_piece: np.ndarray, longes
     if short_span is None:
         return None
     logits = outputs["type_logits"].astype(float)
-    kind = AnswerType(1 + int(logits[1:].argmax()))
+    kind = max(ANSWERING_TYPES, key=logits.__getitem__)
     # The other types are trained to point at a whole candidate, which may be of any length.
     span = (
         short_span

@@ -80,6 +80,15 @@ def read(split: Split, languages: tuple[str, str], encoding: str) -> Iterator[Pa
             )
 
 
+def is_lone_text(files: Sequence[str], languages: tuple[str, str]) -> bool:
+    return len(files) == 1 and _ending(files[0]) not in ("tsv", languages[0])
+
+
+def references(path: str, encoding: str) -> Iterator[Pair]:
+    """Scoring needs no sources."""
+    return (Pair("", line, f"{path}, line {number}") for number, line in enumerate(lines(path, encoding), 1))
+
+
 def _aligned(sources: str, targets: str, encoding: str) -> Iterator[Pair]:
     both = itertools.zip_longest(lines(sources, encoding), lines(targets, encoding))
     for number, (source, target) in enumerate(both, 1):

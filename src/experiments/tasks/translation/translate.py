@@ -83,6 +83,9 @@ class Translate(Task[TranslateSettings]):
         return tuple(files) if self.config.mode == "predict" else corpus.with_partners(files, self._languages)
 
     def read(self, split: Split) -> Iterator[Pair | Skipped]:
+        if self.config.mode == "score" and corpus.is_lone_text(split.files, self._languages):
+            yield from corpus.references(split.files[0], self.config.data.encoding)
+            return
         for pair in corpus.read(split, self._languages, self.config.data.encoding):
             is_whole = pair.source.strip() and (pair.target or "").strip()
             # An evaluation file keeps every line, as a scorer would. A held-out part is cut from train.

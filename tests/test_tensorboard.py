@@ -1,0 +1,69 @@
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import experiments
+
+BROWSER_FLAGS = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture
+def sweep(toy, data, tmp_path):
+    """The runs of a sweep over three rates and three seeds, kept short."""
+    mrpc = [
+        *toy,
+        "task=glue",
+        f"data.path={data}/glue",
+        "data.limit=32",
+        "trainer.epochs=2",
+        f"output_dir={tmp_path}",
+    ]
+    return [
+        experiments.run(*mrpc, f"optimizer.lr={lr}", f"seed={seed}")
+        for lr in (1e-4, 3e-4, 1e-3)
+        for seed in (1, 2, 3)
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_sweeps_scalars_and_hyperparameters_show_in_a_browser(sweep, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    line = [
+        sys.executable,
+        "-m",
+        "tensorboard.main",
+        "--logdir",
+        tmp_path,
+        "--host=127.0.0.1",
+        f"--port={port}",
+        "--load_fast=false",
+    ]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
+        try:
+            assert any("Press CTRL+C" in text for text in server.stderr)
+            page = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=BROWSER_FLAGS
+            ).new_page()
+            expect.set_options(timeout=90_000)
+            page.goto(f"http://127.0.0.1:{port}/#timeseries&tagFilter=eval/accuracy")
+            for result in sweep:
+                expect(page.get_by_text(f"glue/{Path(result.run).name}").first).to_be_attached()
+            expect(page.locator("scalar-card line-chart").first).to_be_visible()
+            page.goto(f"http://127.0.0.1:{port}/#hparams")
+            table = page.locator("tf-hparams-table-view")
+            for text in ("optimizer.lr", "0.00030000", Path(sweep[-1].run).name, "final/accuracy"):
+                expect(page.locator("tf-hparams-dashboard").get_by_text(text).first).to_be_attached()
+            expect(table).to_be_visible()
+        finally:
+            server.kill()
