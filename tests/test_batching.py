@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from experiments.backend import tf
 from experiments.data import pipeline, plan, preparation, selection
 from experiments.data.examples import Encoded, Feature, Split
 from experiments.data.features import Shard
@@ -72,6 +73,17 @@ def test_a_static_plan_has_one_shape_and_no_strings(features):
     assert all(
         spec.shape.is_fully_defined() and spec.dtype.name in ("int32", "float32") for spec in specs.values()
     )
+
+
+def test_dropping_a_strategys_iterator_waits_for_no_tuning_thread(features):
+    batches = pipeline.distributed(
+        Plan.of(Batching(features, 30), range(2)), tf.distribute.OneDeviceStrategy("CPU:0")
+    )
+    iterator = iter(batches)
+    assert len(list(iterator)) == 2
+    [on_device] = iterator._iterators[0]._iterator._device_iterators
+    with pytest.raises(tf.errors.NotFoundError):
+        tf.raw_ops.IteratorGetModelProto(iterator=on_device._iterator_resource)
 
 
 def test_the_input_calls_no_python(features):

@@ -51,7 +51,7 @@ def test_a_large_difference_is_found():
 
 @pytest.fixture(scope="module")
 def outputs(toy, tmp_path_factory):
-    """Two rates by two seeds on one evaluation set, an unfinished run, and a run on other data."""
+    """Two rates by three seeds on one evaluation set, an unfinished run, and a run on other data."""
     folder = tmp_path_factory.mktemp("compare")
     common = [
         *toy,
@@ -63,8 +63,8 @@ def outputs(toy, tmp_path_factory):
     good = "data.eval=" + str(experiments.tasks.base.SAMPLES / "tickets/train.csv")
     results = [
         experiments.run(*common, good, "data=sample", f"optimizer.lr={lr}", f"seed={seed}")
-        for lr in (1e-6, 2e-2)
-        for seed in (1, 2)
+        for lr in (1e-6, 7e-3)
+        for seed in (1, 2, 3)
     ]
     experiments.run(*common, "trainer.steps=0")
     copy = Run(str(shutil.copytree(results[0].run, folder / "demo/unfinished")))
@@ -83,8 +83,8 @@ def test_the_table_shows_what_differs_and_judges_it(outputs):
     ranked, other = sorted(json.loads(done.stdout)["tables"], key=lambda table: -len(table["rows"]))
     assert len(other["rows"]) == 1
     best, worse = ranked["rows"]
-    assert (best["settings"], best["verdict"]) == ({"optimizer.lr": 0.02}, "best")
-    assert (worse["verdict"], worse["seeds"], worse["notes"][0]) == ("worse", 2, "interrupted at step 80/160")
+    assert (best["settings"], best["verdict"]) == ({"optimizer.lr": 0.007}, "best")
+    assert (worse["verdict"], worse["seeds"], worse["notes"][0]) == ("worse", 3, "interrupted at step 80/160")
     assert "abcdef" in worse["notes"][1]
     losses = [Run(each["folder"]).result()["eval"]["loss"] for each in best["runs"]]
     assert (best["mean"], best["std"]) == pytest.approx((np.mean(losses), np.std(losses, ddof=1)))

@@ -211,9 +211,9 @@ def test_training_samples_the_windows_without_an_answer(task):
 
 def test_a_model_that_fits_ten_pages_gets_their_answers_right(data, tmp_path, capfd):
     path = data / "nq/simplified-nq-train-sample.jsonl"
-    windows = "task.max_length=256 task.doc_stride=192 task.max_contexts=200 task.include_unknowns=0.1"
+    windows = "task.max_length=256 task.doc_stride=110 task.max_contexts=22 task.include_unknowns=0.5"
     training = (
-        "trainer.steps=150 trainer.eval_every=150 trainer.batch_size=6 optimizer.lr=1e-3 model.dropout=0"
+        "trainer.steps=200 trainer.eval_every=200 trainer.batch_size=6 optimizer.lr=1e-3 model.dropout=0"
     )
     result = experiments.run(
         "task=nq",

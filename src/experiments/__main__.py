@@ -6,6 +6,7 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
@@ -26,7 +27,16 @@ def job(composed: DictConfig) -> Any:
     return runner.run_and_print(config)
 
 
+def register_sweepers() -> None:
+    """Hydra's own search for plugins does not see into an editable install."""
+    from hydra_plugins.experiments_sweepers import GridSweeper, OptunaSweeper
+
+    for sweeper in (GridSweeper, OptunaSweeper):
+        Plugins.instance().register(sweeper)
+
+
 def main() -> None:
+    register_sweepers()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands errors to us, instead of printing them and exiting
     arguments = sys.argv[1:]
     with composition.short_errors(arguments):

@@ -23,6 +23,25 @@ from experiments.data.plan import Plan
 Batch = dict[str, Any]
 
 
+def _untuned() -> Any:
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return options
+
+
+def _stop_tuning_device_iterators() -> None:
+    """A strategy's iterators ignore a dataset's options, and each starts a tuning thread. In TensorFlow
+    2.20 that thread can miss its cancellation, and dropping the iterator then blocks for a minute."""
+    from tensorflow.python.data.ops import multi_device_iterator_ops as iterators
+
+    original = iterators._create_device_dataset
+    iterators._create_device_dataset = lambda *arguments: original(*arguments).with_options(_untuned())
+
+
+_stop_tuning_device_iterators()
+
+
 def distributed(plan: Plan, strategy: Any) -> Any:
     def for_worker(context: Any) -> Any:
         count = context.num_replicas_in_sync // context.num_input_pipelines
@@ -65,10 +84,7 @@ def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Any:
         return shards.batch(len(features)).flat_map(lambda held: parts_of(block, held))
 
     parts = tf.data.Dataset.range(len(plan.block_shards)).flat_map(load)
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.experimental_optimization.apply_default_optimizations = False
-    return parts.padded_batch(plan.accumulate, drop_remainder=True).prefetch(2).with_options(options)
+    return parts.padded_batch(plan.accumulate, drop_remainder=True).prefetch(2).with_options(_untuned())
 
 
 def _assemble(

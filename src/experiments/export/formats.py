@@ -1,7 +1,8 @@
 """`mode=export`: rebuilds a run's model in float32 on the CPU, and writes each format that it has."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from experiments import storage
@@ -11,7 +12,7 @@ from experiments.errors import UserError
 from experiments.export import huggingface, saved_model
 from experiments.models.parameters import Parameters
 from experiments.runs import formats
-from experiments.tasks.base import Model, Task
+from experiments.tasks.base import Task
 
 
 def check(task: Task[Any]) -> None:
@@ -21,12 +22,13 @@ def check(task: Task[Any]) -> None:
         )
 
 
-def build_in_float32(task: Task[Any]) -> tuple[Model, Parameters]:
+@contextmanager
+def _float32_on_cpu() -> Iterator[None]:
     policy = keras.mixed_precision.global_policy()
     keras.mixed_precision.set_global_policy("float32")
     try:
-        parameters = Parameters(task.initial_weights(), task.config.seed, task.config.tuning.method)
-        return task.build_model(parameters), parameters
+        with tf.device("CPU"):
+            yield
     finally:
         keras.mixed_precision.set_global_policy(policy)
 
@@ -38,8 +40,9 @@ def export(task: Task[Any]) -> list[str]:
     root = config.output or run.file("export")
     origin = {"format": formats.CURRENT, "run": run.path, "step": run.step_of(config.checkpoint)}
     folders = []
-    with tf.device("CPU"):
-        model, parameters = build_in_float32(task)
+    with _float32_on_cpu():
+        parameters = Parameters(task.initial_weights(), config.seed, config.tuning.method)
+        model = task.build_model(parameters)
         if config.export_format != "huggingface":
             versions = [
                 int(name) for name in storage.children(storage.join(root, "saved_model")) if name.isdigit()

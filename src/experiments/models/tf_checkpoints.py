@@ -3,12 +3,15 @@
 Only variables are read. No graph from a SavedModel is ever run.
 """
 
+import os
 import re
+import tempfile
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from experiments import storage
 from experiments.errors import UserError
 from experiments.models import huggingface
 from experiments.models.architecture import Architecture
@@ -101,8 +104,13 @@ class Checkpoint:
         from experiments.backend import tf
 
         self._prefix, self._errors = prefix, (tf.errors.OpError, ValueError, RuntimeError, IndexError)
+        readable = prefix
+        if "[" in prefix and not storage.is_remote(prefix):  # the reader takes its path for a pattern
+            self._links = tempfile.TemporaryDirectory()
+            os.symlink(storage.parent(prefix), link := storage.join(self._links.name, "folder"))
+            readable = storage.join(link, storage.name(prefix))
         try:
-            self._reader = tf.compat.v1.train.NewCheckpointReader(re.sub(r"([\[\]*?])", r"\\\1", prefix))
+            self._reader = tf.compat.v1.train.NewCheckpointReader(readable)
         except self._errors as error:
             raise UserError(f"{prefix}: cannot be read as a TensorFlow checkpoint ({error}).") from error
         self._shapes: Shapes = self._reader.get_variable_to_shape_map()

@@ -41,7 +41,7 @@ def _holds_records(split: Split) -> bool:
     kinds = set(map(records.is_tfrecord, split.files))
     if len(kinds) > 1:
         raise UserError(f"The {split.name} split mixes TFRecords with pages. Pass one kind.")
-    return kinds.pop()
+    return True in kinds
 
 
 class NaturalQuestions(EncoderTask[NqSettings]):
