@@ -27,11 +27,11 @@ def is_saving(outputs):
     return any(not (folder / "state.json").exists() for folder in checkpoint_folders(outputs)[-1:])
 
 
-def main(loop, kills=20):
+def main(loop, kills=10):
     kills, chance, mid_save = int(kills), random.Random(0), 0
     settings = [
         f"trainer.loop={loop}",
-        f"trainer.steps={12 * kills}",
+        f"trainer.steps={30 * kills}",
         "trainer.eval_every=25",
         "trainer.checkpoint_every=4",
     ]

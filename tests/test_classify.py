@@ -71,6 +71,12 @@ def test_what_cannot_be_learnt_from_is_explained(toy, tmp_path, monkeypatch, lab
         gold_of(toy, table(tmp_path, *labels), *overrides.split())
 
 
+def test_a_total_below_the_scores_is_not_learnt_from(toy, tmp_path):
+    (tmp_path / "t.csv").write_text("text,label\naverage,3\ngood,5\nTotal,8\n")
+    with pytest.raises(UserError, match="line 4: the last row, 'Total', looks like a summary"):
+        gold_of(toy, tmp_path / "t.csv", "task.kind=regression")
+
+
 @pytest.mark.parametrize("text", ["nan", "inf", "1_0", "1.234,5", "50%"])
 def test_a_score_is_a_plain_number(text):
     with pytest.raises(UserError):

@@ -104,7 +104,9 @@ def test_googles_original_folder_loads_and_trains(data, tmp_path):
     folder = shutil.copytree(data / "tf1_bert_toy", tmp_path / "bert [toy]")
     weights = task_for(f"model.source={folder}/bert_model.ckpt", "task.max_length=16").initial_weights()
     reader = tf.train.load_checkpoint(str(data / "tf1_bert_toy/bert_model.ckpt"))
-    assert len(weights) == sum(name.startswith("bert/") for name in reader.get_variable_to_shape_map())
+    assert len(weights) == sum(
+        name.startswith("bert/") and "adam" not in name for name in reader.get_variable_to_shape_map()
+    )
     for ours, theirs in {
         "layer_1/attention_output": "layer_1/attention/output/dense",
         "layer_0/intermediate": "layer_0/intermediate/dense",

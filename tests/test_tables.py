@@ -109,6 +109,10 @@ def test_quotes_in_a_raw_tab_separated_file_are_text(tmp_path):
     assert read(saved(tmp_path, "t.tsv", "body\tteam\n" + "".join(f"{a}\t{b}\n" for a, b in rows))) == rows
 
 
+def test_a_stray_nul_is_text(tmp_path):
+    assert read(saved(tmp_path, "t.csv", "body,team\na\0,b\n")) == [("a\0", "b")]
+
+
 def test_a_lone_column_keeps_its_commas_and_its_empty_rows(tmp_path):
     path = saved(tmp_path, "t.csv", 'body\none, two\n\n"three"\n\n\n')
     assert read(path, columns=Columns({"text": ["body"]})) == [("one, two",), ("",), ("three",)]

@@ -20,6 +20,7 @@ def _interrupt(*_: object) -> NoReturn:
 def exit_with_status(command: Callable[[], object]) -> NoReturn:
     """Runs a command. Only an error that we cannot explain shows a traceback."""
     start_logging()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)

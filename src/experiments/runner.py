@@ -161,7 +161,7 @@ def run_and_print(config: Config) -> None:
     """Standard output gets only what a script would want to read."""
     result = run(config)
     if config.mode in ("eval", "score"):
-        print(json.dumps(result, indent=1, ensure_ascii=False))
+        print(json.dumps(result, indent=1))
     elif config.mode == "check":
         print(result["plan"])
 

@@ -44,8 +44,6 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _find_layout(path: str, columns: Columns, encoding: str) -> Layout:
     top = list(itertools.islice(text.lines(path, encoding), MAX_TITLE_LINES))
-    if any("\0" in line for line in top):
-        raise text.undecodable(f"{path}, line 1", encoding)
     readings = [
         Layout(_cells(line, delimiter), delimiter, number)
         for number, line in enumerate(top, 1)
@@ -62,6 +60,8 @@ def _find_layout(path: str, columns: Columns, encoding: str) -> Layout:
         # A title that a spreadsheet saved has as many cells as a row, but only one is filled.
         if len(layout.header) == len(columns.headerless) and sum(map(bool, layout.header)) > 1:
             return Layout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
+    if any("\0" in line for line in top):  # UTF-16 without a byte-order mark decodes, to nonsense
+        raise text.undecodable(f"{path}, line 1", encoding)
     raise _no_header(readings, columns, path)
 
 

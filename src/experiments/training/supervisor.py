@@ -136,8 +136,6 @@ class Supervisor:
         self._last_saved = time.monotonic()
 
     def _callback_stops(self) -> bool:
-        if not self.callbacks.callbacks:
-            return False
         return bool(self.learner.cluster.summed([self.callbacks.model.stop_training])[0])
 
     def _log_training(self) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from experiments.config import DataConfig
 from experiments.data import tables
-from experiments.data.columns import Columns
+from experiments.data.columns import Columns, folded
 from experiments.data.examples import Skipped, Split
 from experiments.errors import UserError
 from experiments.tasks.classification.base import TextExample
 from experiments.tasks.classification.numbers import decimal_marks, parse_score
+
+SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 def for_split(split: Split, texts: Columns, label: list[str]) -> Columns:
@@ -34,6 +36,7 @@ def examples(
     def marks_in_file() -> set[str]:
         return decimal_marks(str(row.cells.get("label")) for row in tables.read(path, columns, data))
 
+    text: tables.Cell = ""
     for (where, cells), number in zip(tables.read(path, columns, data), numbers, strict=False):
         text, pair, label = cells["text"], cells.get("pair"), cells.get("label")
         if isinstance(text, list) or isinstance(pair, list):
@@ -47,3 +50,5 @@ def examples(
             yield example
         else:
             yield Skipped("rows without a label" if text or pair else "rows without text", where)
+    if has_scores and not split.is_test and folded(str(text)).rstrip(":") in SUMMARY_WORDS:
+        raise UserError(f"{where}: the last row, {text!r}, looks like a summary. Remove it, or move it up.")
