@@ -35,8 +35,14 @@ def data():
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
     """The overrides for a tiny BERT with random weights, in float32."""
-    folder = write_toy_bert(tmp_path_factory.mktemp("models") / "toy")
+    folder = write_toy_bert(tmp_path_factory.mktemp("models") / "toy", layers=1)
     return [f"model.source={folder}", "trainer.precision=float32"]
+
+
+@pytest.fixture(scope="session")
+def two_layers(tmp_path_factory):
+    """The override for a deeper toy. Under a [CLS] head, only the layers before the last attend in rows."""
+    return f"model.source={write_toy_bert(tmp_path_factory.mktemp('models') / 'deep')}"
 
 
 @pytest.fixture

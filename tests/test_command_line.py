@@ -51,7 +51,8 @@ def test_a_mistake_gets_a_few_lines_and_leaves_nothing(toy, tmp_path, arguments,
     model = [] if "model" in arguments else toy
     out, errors = without_tensorflow(*model, *arguments.split(), cwd=tmp_path, status=2)
     assert not out
-    assert 1 <= len(errors) <= 4
+    assert 1 <= len(errors) <= 3
+    assert errors[0].startswith("Error: ")
     assert all(word in "\n".join(errors) for word in words), errors
     assert not list(tmp_path.iterdir())
 

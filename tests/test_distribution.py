@@ -184,7 +184,7 @@ def test_a_bucket_that_does_not_answer_is_given_up_on(monkeypatch):
 
 def test_check_prints_the_plan_and_makes_no_run(run, tmp_path):
     plan = run("mode=check task.max_length=12 trainer.epochs=2 tuning=frozen").details["plan"]
-    rows = dict((line[:26].strip(), line[26:]) for line in plan.splitlines())  # noqa: C402
+    rows = {line[:26].strip(): line[26:] for line in plan.splitlines()}
     assert rows["train examples"].startswith("120 in 120 sequences, ")
     assert not rows["train examples"].endswith(" 0.0% truncated")
     assert (rows["trainable parameters"], rows["batch per replica"]) == ("68", "16 sequences")

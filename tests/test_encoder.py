@@ -97,12 +97,12 @@ def loss_and_gradients(model, parameters, batch, dynamic):
 
 
 @pytest.mark.parametrize("overrides", ["task.text_pair=more", "task.head=max_mean", "task=nq"])
-def test_packed_and_padded_batches_give_the_same_loss_and_gradients(toy, tmp_path, overrides):
+def test_packed_and_padded_batches_give_the_same_loss_and_gradients(two_layers, tmp_path, overrides):
     rows = "".join(f"{'the old bridge ' * (1 + n * n % 7)},{'a dog ' * (n % 3)},{n % 3}\n" for n in range(30))
     (tmp_path / "t.csv").write_text("text,more,label\n" + rows)
     table = ["task=classify", f"data.train={tmp_path}/t.csv"]
     pages = ["data=sample", "task.max_length=48", "task.include_unknowns=1"]
-    task = task_for(*toy, *(pages if "nq" in overrides else table), overrides)
+    task = task_for(two_layers, *(pages if "nq" in overrides else table), overrides)
     features = prepared_for(task)["train"]
     parameters = Parameters(task.initial_weights(), seed=0)
     model = task.build_model(parameters)

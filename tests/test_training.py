@@ -14,9 +14,9 @@ SHORT = "trainer.steps=10 trainer.eval_every=4 optimizer.lr=3e-3"
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
-def test_the_two_loops_end_with_the_same_weights_and_logs(run, precision):
+def test_the_two_loops_end_with_the_same_weights_and_logs(run, two_layers, precision):
     custom, fit = (
-        run(f"{SHORT} trainer.steps_per_loop=3 trainer.precision={precision} trainer.loop={loop}")
+        run(f"{SHORT} trainer.steps_per_loop=3 trainer.precision={precision} trainer.loop={loop}", two_layers)
         for loop in ("custom", "fit")
     )
     assert custom.run != fit.run
@@ -31,10 +31,11 @@ def test_the_two_loops_end_with_the_same_weights_and_logs(run, precision):
     assert {"train/examples_per_second", "eval/loss", "eval/confusion_matrix", "config"} <= logs[0].keys()
 
 
-def test_accumulated_parts_and_xla_equal_one_large_batch(run):
+def test_accumulated_parts_and_xla_equal_one_large_batch(run, two_layers):
     exact = f"{SHORT} model.dropout=0 optimizer.epsilon=1e-5 trainer.log_every=1 fresh=true"
     whole, *others = (
-        run(f"{exact} {how}") for how in ("", "trainer.accumulate=3", "trainer.accumulate=2 trainer.xla=true")
+        run(f"{exact} {how}", two_layers)
+        for how in ("", "trainer.accumulate=3", "trainer.accumulate=2 trainer.xla=true")
     )
     for other in others:
         assert largest_gap(last_weights(whole), last_weights(other)) < 1e-5
@@ -46,11 +47,11 @@ def test_a_run_is_known_by_what_determines_its_result(run, tmp_path, capfd):
     first = run("trainer.steps=2 optimizer.lr=1e-3 seed=4")
     folder = Path(first.run)
     assert folder.parent == tmp_path / "outputs/demo"
-    assert folder.name.startswith("toy-steps_2-lr_0.001-seed_4-".replace("toy-", "toy-float32-"))
+    assert folder.name.startswith("toy-float32-steps_2-lr_0.001-seed_4-")
     assert {"config.yaml", "environment.json", "run.log", "result.json", "checkpoints"} <= {
         p.name for p in folder.iterdir()
     }
-    assert "encoder/layer_1" in (folder / "run.log").read_text()
+    assert "encoder/layer_0" in (folder / "run.log").read_text()
     result = json.loads((folder / "result.json").read_text())
     assert (result["format"], result["status"], result["step"], result["eval"]["examples"]) == (
         1,
@@ -103,10 +104,8 @@ def test_users_callbacks_run_in_either_loop(run, tmp_path, loop):
     seen = json.loads((tmp_path / "seen.json").read_text())
     assert seen == [["steps", 4], ["evaluation", 0, logs], ["steps", 8], ["evaluation", 1, logs]]
     assert (result.details["step"], result.eval["examples"]) == (8, 40)
-    assert all(
-        (value * 9) % 1 == pytest.approx(0, abs=1e-5) or (value * 9) % 1 > 0.9999
-        for _, value in scalars(result.run)["eval/accuracy"]
-    )
+    right_of_nine = [value * 9 for _, value in scalars(result.run)["eval/accuracy"]]
+    assert right_of_nine == pytest.approx(np.round(right_of_nine), abs=1e-5)
 
 
 def test_a_model_that_predicts_one_class_is_called_out(run, capfd):

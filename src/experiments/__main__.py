@@ -13,18 +13,18 @@ from omegaconf import DictConfig
 from experiments import composition
 from experiments.ending import exit_with_status
 
+# Run once Hydra has returned: it would put a line of its own before any error.
+_plain_command: list[tuple[DictConfig, Any]] = []
+
 
 def job(composed: DictConfig) -> Any:
-    """What Hydra calls: once for a plain command, and once for each job of a sweep."""
+    """What Hydra calls for each job of a sweep, and once for a plain command."""
     hydra_node = HydraConfig.get()
     if hydra_node.mode == RunMode.MULTIRUN:
         from experiments.sweeps import jobs
 
         return jobs.run_in_clean_process(composed, hydra_node)
-    config = composition.to_config(composed, hydra_node)
-    from experiments import runner
-
-    return runner.run_and_print(config)
+    return _plain_command.append((composed, hydra_node))
 
 
 def register_sweepers() -> None:
@@ -47,6 +47,11 @@ def main() -> None:
         overrides = [text for text in prepared if "=" in text and not text.startswith("-")]
         sys.argv[1:] = [*(text for text in prepared if text not in overrides), *resolve, *overrides]
         hydra.main(f"pkg://{composition.CONFIG_MODULE}", config_name, version_base="1.3")(job)()
+        configs = [composition.to_config(*each) for each in _plain_command]
+    for config in configs:
+        from experiments import runner
+
+        runner.run_and_print(config)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,10 @@ def log_repeated(run: Run, code: str) -> None:
 def log_result(run: Run) -> None:
     result = run.result()
     speed = result["train_examples_per_second"]
+    pace = f" at {speed:,.1f} examples/s" if speed else ""
     log.info(
-        "Finished after %s steps%s. The weights of step %s are kept.",
-        *(f"{result['step']:,}", f" at {speed:,.1f} examples/s" if speed else "", f"{result['best_step']:,}"),
+        f"Finished after {result['step']:,} steps{pace}. "
+        f"The weights of step {result['best_step']:,} are kept."
     )
     for split, remarks in result["remarks"].items():
         scores = describe_scores(result[split], [*result["shown_metrics"], result["metric"], "loss"])
@@ -32,4 +33,4 @@ def log_remarks(remarks: Mapping[str, str]) -> None:
         if kind == "warning":
             log.warning("%s", text)
         else:
-            log.info("    %s, %s", kind, text)
+            log.info("    %s: %s", kind, text)

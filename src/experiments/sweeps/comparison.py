@@ -1,6 +1,5 @@
 """Groups runs into tables of settings, and judges each setting against the best."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -109,8 +108,8 @@ def read_runs(folders: Sequence[str]) -> list[Record]:
                     stored["created"],
                 )
             )
-        except (UserError, FileNotFoundError) as error:
-            log.warning("Left out: %s", error)
+        except (UserError, FileNotFoundError, KeyError) as error:
+            log.warning("Left out %s, which is damaged: %r", run.path, error)
     if not records:
         raise UserError(f"There are no runs in {', '.join(folders)}.")
     return records
@@ -120,9 +119,8 @@ def compare(records: Sequence[Record]) -> list[Table]:
     alike = defaultdict(list)
     for record in records:
         task = " ".join(filter(None, (record.config["task"], record.config.get("task.name"))))
-        alike[task, record.split, record.result["metric"], record.identity.data.get(record.split, "")].append(
-            record
-        )
+        data = record.identity.data.get(record.split, "")
+        alike[task, record.split, record.result["metric"], data].append(record)
     return [Table(*key, _rows(alike[key], key[2])) for key in sorted(alike)]
 
 
@@ -143,31 +141,33 @@ def _described(record: Record) -> dict[str, Any]:
     }
 
 
+def _shown_keys(records: Sequence[Record], settings: Sequence[dict[str, Any]]) -> list[str]:
+    """What differs and was typed; and of the rest, what tells apart runs that those would not."""
+
+    def kinds(*keys: str) -> int:
+        return len({repr([each[key] for key in keys]) for each in settings})
+
+    differing = [key for key in settings[0] if kinds(key) > 1]
+    typed = {"model", "optimizer.lr"}.union(*(record.typed for record in records))
+    shown = [key for key in differing if key in typed]
+    for key in differing:
+        if kinds(*shown, key) > kinds(*shown):
+            shown.append(key)
+    return shown
+
+
 def _rows(records: Sequence[Record], metric: str) -> list[Row]:
     described = [_described(record) for record in records]
-    keys = list(dict.fromkeys(key for each in described for key in each))
-    columns = {
-        key: [
-            json.dumps(each.get(key, record.config.get(key)))
-            for each, record in zip(described, records, strict=True)
-        ]
-        for key in keys
-    }
-    differing = [key for key in keys if len(set(columns[key])) > 1]
-    typed = {key for record in records for key in record.typed}
-    # What was not typed is shown only if it tells apart runs that the rest would not.
-    shown = [key for key in differing if key in typed or key in ("model", "optimizer.lr")]
-    for key in differing:
-        if len(set(zip(*(columns[k] for k in [*shown, key]), strict=True))) > max(
-            1, len(set(zip(*(columns[k] for k in shown), strict=True)))
-        ):
-            shown.append(key)
-    rows: dict[tuple[str, ...], Row] = {}
-    for index, record in enumerate(records):
-        values = tuple(columns[key][index] for key in shown)
-        rows.setdefault(
-            values, Row(dict(zip(shown, map(json.loads, values), strict=True)), [])
-        ).records.append(record)
+    keys = dict.fromkeys(key for each in described for key in each)
+    settings = [
+        {key: each.get(key, record.config.get(key)) for key in keys}
+        for each, record in zip(described, records, strict=True)
+    ]
+    shown = _shown_keys(records, settings)
+    rows: dict[str, Row] = {}
+    for each, record in zip(settings, records, strict=True):
+        own = {key: each[key] for key in shown}
+        rows.setdefault(repr(own), Row(own, [])).records.append(record)
     sign = 1 if lower_is_better(metric) else -1
     ranked = sorted(rows.values(), key=lambda row: (0, sign * row.scores.mean()) if row.finished else (1, 0))
     _judge([row for row in ranked if row.finished], lower_is_better(metric))

@@ -2,8 +2,9 @@
 
 import resource
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from experiments.metrics import Evidence
 from experiments.models.parameters import count, values
 from experiments.runs import environment, identity
 from experiments.runs.board import Board, hyperparameters
+from experiments.runs.checkpoints import Checkpoint
 from experiments.runs.folder import Run
 from experiments.runs.log_file import LogFile
 from experiments.tasks.base import SUBSET, Scores
@@ -41,16 +43,11 @@ class Session:
         self._task, self._cluster = learner.task, learner.cluster
         self._config = config = learner.task.config
         self._metric = config.trainer.metric or self._task.main_metric
-        self._batching, steps_per_epoch, self._examples_per_feature = None, 1, 1.0
-        if train := prepared.get("train"):
-            trainer = config.trainer
-            self._batching = Batching(
-                train, trainer.batch_size, trainer.batch_tokens, self._task.two_sided, config.seed
-            )
-            steps_per_epoch, self._examples_per_feature = (
-                self._batching.steps_per_epoch(),
-                train.examples / len(train),
-            )
+        train, trainer = prepared.get("train"), config.trainer
+        sizes = trainer.batch_size, trainer.batch_tokens
+        self._batching = Batching(train, *sizes, self._task.two_sided, config.seed) if train else None
+        self._examples_per_feature = train.examples / len(train) if train else 1.0
+        steps_per_epoch = self._batching.steps_per_epoch() if self._batching else 1
         self.timetable = Timetable.of(config.trainer, steps_per_epoch, self._cluster.device == "TPU")
         self.length = Length(max(1, self.timetable.steps), steps_per_epoch)
         with self._cluster.strategy.scope():
@@ -62,11 +59,11 @@ class Session:
         steps = range(first_step, self.timetable.steps)
         return Plan.of(self._batching, steps, replicas, self._config.trainer.accumulate, self._cluster.static)
 
-    def run(self, run: Run, known_as: identity.Identity, log_file: LogFile) -> dict[str, Any]:
-        """Trains, scores the weights that are kept, and returns those scores by split."""
+    def run(self, run: Run, known_as: identity.Identity, log_file: LogFile) -> None:
+        """Trains, then scores the weights that are kept."""
         with ExitStack() as stack:
             stop_requested = stack.enter_context(deferred_signals())
-            journal = Journal()
+            state, journal = State(), Journal()
             if self._cluster.is_chief:
                 lease = stack.enter_context(Lease(run.path))
                 with explained_faults(self._config):
@@ -74,23 +71,12 @@ class Session:
                     journal = self._open(run, known_as, lease, state)
                 stack.callback(journal.close)
                 log_file.write_to(run.file("run.log"))
-            try:
-                with explained_faults(self._config):
-                    saved_step = self._cluster.from_chief(self._cluster.is_chief and state.step)
-                    if not self._cluster.is_chief:
-                        state = self._restore(run.checkpoints.load(saved_step) if saved_step else None)
-                    with Progress("Training", "steps", self.timetable.steps, state.step) as progress:
-                        supervisor = self._train(state, journal, progress, stop_requested)
-                    return self._conclude(run, supervisor)
-            except BaseException as error:
-                resumable = isinstance(error, Interrupted | KeyboardInterrupt)
-                status = "interrupted" if resumable else "pruned" if isinstance(error, Pruned) else "failed"
-                log.debug("The run is %s: %s", status, error, exc_info=not isinstance(error, Stop))
-                with suppress(OSError, Stop):
-                    journal.result(
-                        status=status, **({"error": str(error)[:2000]} if status == "failed" else {})
-                    )
-                raise
+            with _recording_failure(journal), explained_faults(self._config):
+                if (saved_step := self._cluster.from_chief(state.step)) != state.step:
+                    state = self._restore(run.checkpoints.load(saved_step))
+                with Progress("Training", "steps", self.timetable.steps, state.step) as progress:
+                    supervisor = self._train(state, journal, progress, stop_requested)
+                self._conclude(run, supervisor)
 
     def _resume_as_chief(self, run: Run) -> State:
         state = self._restore(run.checkpoints.newest_whole() if run.exists() else None)
@@ -102,9 +88,8 @@ class Session:
             )
         if self.timetable.steps > planned:
             log.info(
-                "Extending the run from %d to %d steps. From step %d on, "
-                "it follows the longer run's schedule.",
-                *(planned, self.timetable.steps, state.step),
+                f"Extending the run from {planned} to {self.timetable.steps} steps. "
+                f"From step {state.step} on, it follows the longer run's schedule."
             )
             if state.stopped_early:
                 state.stopped_early, state.evaluations_without_gain = False, 0
@@ -112,7 +97,7 @@ class Session:
             log.info("Resuming from step %d.", state.step)
         return state
 
-    def _restore(self, checkpoint: Any) -> State:
+    def _restore(self, checkpoint: Checkpoint | None) -> State:
         if checkpoint is None:
             return State()
         self.learner.parameters.assign(checkpoint.weights)
@@ -146,7 +131,7 @@ class Session:
         log.info("Run folder: %s", run.path)
         return ChiefsJournal(run, lease, board, config.trainer.keep_checkpoints, self._examples_per_feature)
 
-    def _train(self, state: State, journal: Journal, progress: Progress, stop_requested: Any) -> Supervisor:
+    def _train(self, state: State, journal: Journal, progress: Progress, stop_requested: Event) -> Supervisor:
         trainer, cluster, timetable = self._config.trainer, self._cluster, self.timetable
         plan = self.plan(state.step, cluster.replicas) if state.step < timetable.steps else None
         epochs = -(-timetable.steps // timetable.eval_every)
@@ -176,19 +161,11 @@ class Session:
         callbacks.on_epoch_begin(len(state.evaluations))
         supervisor.review()
         if plan and supervisor.steps_left:
+            parameters = self.learner.parameters
             log.info(
-                "Training %s of %s parameters for %s steps on %d %s in %s, with the %s loop.",
-                *(
-                    f"{count(self.learner.parameters.trainable):,}",
-                    f"{count(self.learner.parameters.variables):,}",
-                ),
-                *(
-                    f"{supervisor.steps_left:,}",
-                    cluster.replicas,
-                    cluster.device,
-                    cluster.precision,
-                    trainer.loop,
-                ),
+                f"Training {count(parameters.trainable):,} of {count(parameters.variables):,} parameters "
+                f"for {supervisor.steps_left:,} steps on {cluster.replicas} {cluster.device} "
+                f"in {cluster.precision}, with the {trainer.loop} loop."
             )
             batches = pipeline.distributed(plan, cluster.strategy)
             LOOPS[trainer.loop](self.step, batches, cluster.strategy, supervisor, trainer.eager)
@@ -198,7 +175,7 @@ class Session:
         callbacks.on_train_end()
         return supervisor
 
-    def _conclude(self, run: Run, supervisor: Supervisor) -> dict[str, Any]:
+    def _conclude(self, run: Run, supervisor: Supervisor) -> None:
         state, journal = supervisor.state, supervisor.journal
         kept_step = state.step if state.best_step is None else state.best_step
         supervisor.stop_if_asked()  # the other workers wait here for the chief's last checkpoint
@@ -231,7 +208,6 @@ class Session:
             shown_metrics=list(self._task.shown_metrics),
         )
         self._cluster.summed([0])  # a worker that left early would break the others' connections
-        return scores
 
     def _evidence(self, evaluation: Evaluation) -> Evidence | None:
         if not evaluation.labelled or self._metric == "train_loss":
@@ -239,3 +215,17 @@ class Session:
         if self._metric == "loss":
             return Evidence("weighted_mean", evaluation.losses)
         return self._task.evidence(evaluation.labelled, self._metric)
+
+
+@contextmanager
+def _recording_failure(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        ending = {"status": "failed", "error": str(error)[:2000]}
+        if isinstance(error, Interrupted | KeyboardInterrupt | Pruned):
+            ending = {"status": "pruned" if isinstance(error, Pruned) else "interrupted"}
+        log.debug("The run is %s: %s", ending["status"], error, exc_info=not isinstance(error, Stop))
+        with suppress(OSError, Stop):  # the first error is the one to report
+            journal.result(**ending)
+        raise

@@ -70,18 +70,19 @@ class Supervisor:
         seconds = time.perf_counter() - self._stretch_began
         if bad_step:
             raise self._not_finite(f"The loss or its gradient is not finite at step {bad_step}")
-        if not self._is_traced:
-            log.debug("The first step is done.")
         state, steps = self.state, self._stretch
         features, self.step_sizes = int(self.step_sizes[:steps].sum()), self.step_sizes[steps:]
         state.step += steps
         state.unevaluated_loss += totals["loss"]
-        timing = {"features": features, "seconds": seconds} if self._is_traced else {}
-        state.timed_features += features * self._is_traced
-        state.timed_seconds += seconds * self._is_traced
-        state.unlogged = {
-            name: state.unlogged.get(name, 0) + value for name, value in (totals | timing).items()
-        }
+        sums = dict(totals)
+        if self._is_traced:
+            sums.update(features=features, seconds=seconds)
+            state.timed_features += features
+            state.timed_seconds += seconds
+        else:
+            log.debug("The first step is done.")
+        for name, value in sums.items():
+            state.unlogged[name] = state.unlogged.get(name, 0) + value
         self._is_traced = True
         self._affordable_steps = self.learner.cluster.from_chief(
             max(1, int(SECONDS_PER_STRETCH * steps / seconds))

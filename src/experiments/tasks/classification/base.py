@@ -222,7 +222,7 @@ class ClassificationTask(EncoderTask[C]):
         [(commonest, _)] = Counter(each["gold"] for each in predictions).most_common(1)
         baseline = self.score([each | {"label": commonest} for each in predictions])
         remarks = {
-            "baseline": f"majority class {commonest!r}: {describe_scores(baseline, self.shown_metrics)}"
+            "baseline": f"{describe_scores(baseline, self.shown_metrics)} (the majority class, {commonest!r})"
         }
         if len(predictions) > 1 and len({each["label"] for each in predictions}) == 1:
             remarks["warning"] = (

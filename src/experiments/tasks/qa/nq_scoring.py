@@ -140,9 +140,9 @@ def _checked(fields: dict[str, Any]) -> Prediction:
         "short_answers": [],
         "yes_no_answer": "NONE",
     }
-    prediction = (
-        defaults | fields | {key: float(fields[key]) for key in ("long_answer_score", "short_answers_score")}
-    )
+    prediction = defaults | fields
+    for key in ("long_answer_score", "short_answers_score"):
+        prediction[key] = float(fields[key])
     prediction["yes_no_answer"] = prediction["yes_no_answer"].upper()
     if np.isnan([prediction["long_answer_score"], prediction["short_answers_score"]]).any():
         raise ValueError("a score is not a number")
