@@ -139,7 +139,7 @@ def task_for(*overrides):
 
 
 def examples_of(task, name="train"):
-    found = splits.for_training(task) if name != "test" else splits.for_prediction(task)
+    found = splits.for_training(task)
     task.study(found)
     return list(splits.examples(task, found[name]))
 

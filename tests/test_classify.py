@@ -17,7 +17,7 @@ from experiments.tasks.classification import classify, scoring
 from experiments.tasks.classification.labels import SCORE, Labels
 from experiments.tasks.classification.numbers import parse_score
 
-from support import ROOT, SAMPLES, examples_of, only_run, run_command, scalars, task_for
+from support import ROOT, SAMPLES, examples_of, jsonl, only_run, run_command, scalars, task_for
 
 
 def gold_of(toy, path, *overrides):
@@ -88,6 +88,15 @@ def test_an_evaluation_label_unseen_in_training_names_its_line(run, tmp_path):
     with pytest.raises(UserError, match=r"e\.csv, line 3: the label 'c' is not among those of training"):
         run(f"task=classify {files}")
     assert not (tmp_path / "outputs").exists()
+
+
+def test_prediction_ignores_whatever_is_in_the_label_column(run, tmp_path):
+    trained = run("trainer.steps=0").run
+    new = f"data.test={table(tmp_path, '?', 'billing', '')}"
+    [written] = experiments.run(
+        "mode=predict", f"run={trained}", new, f"output={tmp_path}/new.jsonl"
+    ).details["files"]
+    assert [sorted(row) for row in jsonl(written)] == [["id", "label", "probabilities"]] * 3
 
 
 def test_a_folder_per_class_also_inside_an_archive(toy, tmp_path):

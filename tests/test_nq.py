@@ -221,6 +221,7 @@ def test_a_model_that_fits_ten_pages_gets_their_answers_right(data, tmp_path, ca
         f"data.train={path}",
         f"data.eval={path}",
         f"output_dir={tmp_path}",
+        "trainer.precision=float32",
         *windows.split(),
         *training.split(),
     )

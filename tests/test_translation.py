@@ -191,6 +191,16 @@ def test_lines_end_only_at_a_line_feed_and_must_match(tmp_path):
         pairs(f"data.train={tmp_path}/train.en")
 
 
+def test_bfloat16_trains_and_translates_as_well(trained, toy_training, tmp_path):
+    few = [
+        f"model.source={trained.run}",
+        "trainer.steps=2",
+        "optimizer.lr=1e-4",
+        "trainer.precision=bfloat16",
+    ]
+    assert experiments.run(*toy_training, *few, f"output_dir={tmp_path}").eval["bleu"] > 95
+
+
 def test_the_vocabulary_stays_with_the_run(trained):
     assert Run(trained.run).has_asset("vocabulary.model")
     assert (

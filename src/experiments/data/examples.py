@@ -12,7 +12,7 @@ class Split:
     name: str  # train, eval or test, perhaps with an ending: eval_mismatched
     files: tuple[str, ...]
     member: str = ""  # which part of the files, where they hold several
-    labelled: bool = True  # false where that is known without reading
+    labelled: bool = True  # false where there are none, or they are to be ignored
     share: Literal["all", "kept", "held_out"] = "all"
     limit: int | None = None
 

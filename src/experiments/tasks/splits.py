@@ -77,7 +77,7 @@ def for_evaluation(task: AnyTask) -> dict[str, Split]:
 def for_prediction(task: AnyTask) -> dict[str, Split]:
     if not (found := _available(task, ["test"])):
         raise UserError("There is nothing to predict. Pass data.test=FILE.")
-    return found
+    return {name: dataclasses.replace(split, labelled=False) for name, split in found.items()}
 
 
 def unpacked(task: AnyTask, path: str) -> str:
@@ -103,7 +103,16 @@ def _reading_key(task: AnyTask, split: Split) -> list[Any]:
     formats = sorted({text.suffix(file) for file in split.files})
     role = "train" if split.share != "all" else split.name.split("_")[0]
     code = fingerprints.of_code(*_READING_CODE, *task.own_files)
-    return [task.settings._target_, role, formats, data.encoding, data.quoted, data.sheet, code]
+    return [
+        task.settings._target_,
+        role,
+        split.labelled,
+        formats,
+        data.encoding,
+        data.quoted,
+        data.sheet,
+        code,
+    ]
 
 
 def strata(task: AnyTask, split: Split) -> list[str]:

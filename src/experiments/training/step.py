@@ -37,7 +37,7 @@ class TrainStep:
         self.optimizer = performance.configure_optimizer(self._inner, use_float16=self._scales_loss)
         self._names = [*model.logged, "gradient_norm"]
         self._totals = _local_variable(tf.zeros(len(self._names)))
-        self._first_bad_step = _local_variable(tf.constant(0))
+        self._first_bad_step = _local_variable(tf.constant(0, tf.int64))  # GPUs hold no int32 variables
         # Only this part is compiled: collectives do not compile everywhere. A TPU compiles the whole.
         compiles = cluster.static and cluster.device != "TPU"
         self._gradients = tf.function(self.gradients, jit_compile=True) if compiles else self.gradients
@@ -60,7 +60,7 @@ class TrainStep:
             norm = tf.where(tf.math.is_finite(norm), norm, 0.0)
         self._totals.assign_add(tf.concat([figures, [norm]], axis=0))
         is_first_bad = ~tf.math.is_finite(figures[0] + norm) & (self._first_bad_step == 0)
-        self._first_bad_step.assign_add(tf.where(is_first_bad, step + 1, 0))
+        self._first_bad_step.assign_add(tf.cast(tf.where(is_first_bad, step + 1, 0), tf.int64))
 
     @as_written
     def gradients(self, batch: Batch, step: Any, replica: Any, scale: Any = None) -> tuple[Any, list[Any]]:

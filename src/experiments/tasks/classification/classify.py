@@ -116,7 +116,7 @@ class Classify(RecordReadingTask[ClassifySettings]):
             )
         for file in storage.files_under(root):
             name = file.removeprefix(root + "/")
-            label = name.split("/")[0] if "/" in name else None
+            label = name.split("/")[0] if "/" in name and split.labelled else None
             if text.suffix(file) not in (".txt", ".md", ".eml", ""):
                 yield Skipped("files that are not plain text", file)
                 continue

@@ -17,7 +17,8 @@ SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "average", "mean"}
 def for_split(split: Split, texts: Columns, label: list[str]) -> Columns:
     """The label is required, except in a test set."""
     required, optional = dict(texts.required), dict(texts.optional)
-    (optional if split.is_test else required)["label"] = label
+    if split.labelled:
+        (optional if split.is_test else required)["label"] = label
     return Columns(required, optional, texts.advice, texts.headerless)
 
 
