@@ -7,7 +7,7 @@ from commands import IMDB, train
 SMALL = f"{IMDB} model=bert_tiny task.max_length=128 task.keep=last data.holdout=0 trainer.batch_size=32"
 SETUPS = {
     **{method: f"task=imdb tuning={method} trainer.epochs=1" for method in ("full", "adapter", "lora")},
-    "recipe": "recipe=imdb_adapter trainer.epochs=3",
+    "recipe": "recipe=imdb_adapter trainer.epochs=2",
 }
 
 if __name__ == "__main__":

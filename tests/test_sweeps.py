@@ -84,9 +84,10 @@ def test_a_search_prunes_resumes_and_names_its_best_trial(command, tmp_path, mon
     done = command("hydra.sweeper.n_trials=2", *arguments)
     assert done.stderr.count("Run folder") == 1
     steps = {each.result()["status"]: each.result()["step"] for each in runs_in(tmp_path)}
-    assert steps == {"finished": 90, "pruned": 30}
-    assert "saved 60 of 180 steps" in done.stdout
+    assert steps == {"finished": 90, "pruned": 60}
+    assert "saved 30 of 180 steps" in done.stdout
     best = shlex.split(done.stdout.splitlines()[-1])
+    assert not any("'" in word for word in best)
     assert "already finished" in finish(start_command(*best[3:], cwd=tmp_path)).stderr
 
 

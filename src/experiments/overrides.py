@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+from collections.abc import Iterable
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -39,6 +41,17 @@ def protect(override: str, *, sweeping: bool) -> str:
         if sweeping and value != ",":
             return f"{head}={_each_quoted(value)}"
     return f"{head}={_quoted(value)}"
+
+
+def as_typed(overrides: Iterable[str]) -> str:
+    """A shell command's arguments, without the quotes that `protect` would put back."""
+
+    def plain(override: str) -> str:
+        quoted = re.fullmatch(r"([^=]+)='([^'\\]+)'", override)
+        bare = f"{quoted[1]}={quoted[2]}" if quoted else override
+        return bare if protect(bare, sweeping=False) == override else override
+
+    return shlex.join(map(plain, overrides))
 
 
 def _quoted(text: str) -> str:

@@ -4,7 +4,6 @@ TensorFlow's devices, precision and memory cannot be reset within a process.
 """
 
 import json
-import shlex
 import signal
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from experiments import composition
 from experiments.console import log, start_logging
 from experiments.errors import Interrupted
+from experiments.overrides import as_typed
 from experiments.sweeps import slots
 
 WORKER_MODULE = "experiments.sweeps.worker"
@@ -38,7 +38,7 @@ def run_in_clean_process(composed: DictConfig, hydra_node: Any) -> dict[str, Any
     """Returns an `Outcome` as plain values, whatever became of the job."""
     start_logging()
     overrides: Any = OmegaConf.to_container(hydra_node.overrides.task)
-    job, number = shlex.join(overrides), hydra_node.job.num + 1
+    job, number = as_typed(overrides), hydra_node.job.num + 1
     if _interrupted.is_set():
         return asdict(Outcome(job, Interrupted.exit_status))
     config = composition.to_config(composed, hydra_node)

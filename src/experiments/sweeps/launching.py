@@ -1,6 +1,5 @@
 """What a grid and a search share: checking jobs, handing them to Hydra's launcher, and the closing table."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,7 @@ from experiments import composition
 from experiments.config import Config
 from experiments.console import log
 from experiments.errors import Interrupted, RunFailed, UserError
+from experiments.overrides import as_typed
 from experiments.runs.folder import Run
 from experiments.sweeps import comparison, reports
 from experiments.sweeps.jobs import WORKER_MODULE, Outcome
@@ -49,7 +49,7 @@ class Launching:
             try:
                 outcomes.append(Outcome(**returned.return_value))
             except Exception as error:  # whatever the launcher's own process raised
-                outcomes.append(Outcome(shlex.join(overrides), RunFailed.exit_status, message=str(error)))
+                outcomes.append(Outcome(as_typed(overrides), RunFailed.exit_status, message=str(error)))
         return outcomes
 
 

@@ -1,7 +1,6 @@
 """`-m hydra/sweeper=optuna`: a search that prunes poor trials, and that the same command resumes."""
 
 import json
-import shlex
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from experiments.console import log
 from experiments.errors import Interrupted, UserError
 from experiments.lease import Lease
 from experiments.metrics import lower_is_better
-from experiments.overrides import key_of
+from experiments.overrides import as_typed, key_of
 from experiments.runs import formats
 from experiments.runs.folder import Run
 from experiments.runs.identity import IRRELEVANT
@@ -26,6 +25,7 @@ from experiments.sweeps.grid import alternatives
 from experiments.sweeps.jobs import Outcome
 from experiments.sweeps.launching import Launching, conclude
 
+NEVER_BEHIND = -1e9
 Record = dict[str, Any]  # one trial: its `params`, and once it has ended its `state`, `run` and `message`
 
 
@@ -132,6 +132,8 @@ class Search:
             statistics.median(curve[min(i, len(curve) - 1)] for curve in curves)
             for i in range(max(map(len, curves)))
         ]
+        early = len(medians) // 3  # still warming up, the rate that ends best is often behind
+        medians[:early] = [NEVER_BEHIND] * early
         return [f"trainer.prune_below={json.dumps(medians).replace(' ', '')}"]
 
     def _batches(self) -> Iterator[list[Record]]:
@@ -180,7 +182,7 @@ def search(launching: Launching, arguments: Sequence[str], settings: Mapping[str
         state.run()
     outcomes = [
         Outcome(
-            shlex.join(state.overrides(trial["params"])),
+            as_typed(state.overrides(trial["params"])),
             int(trial["state"] == "failed"),
             trial["run"],
             trial.get("message", ""),
@@ -205,4 +207,4 @@ def _announce(state: Search) -> None:
     if best := max(state.finished(), key=lambda trial: trial["gains"][-1], default=None):
         result = Run(best["run"]).result()
         print(f"Best trial, with {result['metric']} {result['best_score']:.4f}:")
-        print("  python -m experiments", shlex.join(state.overrides(best["params"])), flush=True)
+        print("  python -m experiments", as_typed(state.overrides(best["params"])), flush=True)
