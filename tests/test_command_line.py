@@ -40,6 +40,7 @@ def test_help_and_the_config_need_no_tensorflow(tmp_path):
         ("model.source=/no/such/model", ["/no/such/model does not exist"]),
         ("task=classify data.train=missing.csv", ["data.train", "missing.csv"]),
         ("task=glue data.path=.", ["MRPC/train.tsv"]),
+        ("task.doc_stride=64", ["belongs to another task"]),
         ("seed=1,2", ["Add -m"]),
         ("task=translate model=bert_tiny", ["cannot do this task"]),
         ("mode=eval run=nowhere", ["not a run's folder"]),

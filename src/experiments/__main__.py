@@ -10,7 +10,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from experiments import composition
+from experiments import catalogue, composition
 from experiments.ending import exit_with_status
 
 # Run once Hydra has returned: it would put a line of its own before any error.
@@ -36,10 +36,13 @@ def register_sweepers() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(catalogue.help_text(), end="")
+        return
     register_sweepers()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands errors to us, instead of printing them and exiting
     arguments = sys.argv[1:]
-    with composition.short_errors(arguments):
+    with composition.short_errors():
         sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
         config_name, prepared = composition.prepare(arguments, sweeping=sweeping)
         resolve = ["--resolve"] if "job" in arguments and {"--cfg", "-c"} & set(arguments) else []

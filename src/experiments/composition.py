@@ -12,8 +12,8 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from experiments import storage
-from experiments.config import Config, flatten, validate
+from experiments import catalogue, storage
+from experiments.config import Config, validate
 from experiments.errors import UserError, suggestion
 from experiments.overrides import key_of, protect, without_interpolation
 
@@ -113,7 +113,7 @@ def to_config(composed: DictConfig, hydra_node: Any) -> Config:
 
 def compose(overrides: Sequence[str], config_dir: str | None = None) -> Config:
     """The config that the command line would make of these overrides."""
-    with short_errors(overrides), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+    with short_errors(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         name, prepared = prepare(overrides)
         if config_dir:
             prepared.append(f"hydra.searchpath=['file://{storage.absolute(config_dir)}']")
@@ -122,7 +122,7 @@ def compose(overrides: Sequence[str], config_dir: str | None = None) -> Config:
 
 
 @contextmanager
-def short_errors(arguments: Sequence[str]) -> Iterator[None]:
+def short_errors() -> Iterator[None]:
     """Turns Hydra's complaints into a few lines that say what to do."""
     try:
         yield
@@ -144,23 +144,16 @@ def short_errors(arguments: Sequence[str]) -> Iterator[None]:
             "punctuation in quotes: \"key='a value'\"."
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(_explained(str(error), arguments)) from error
+        raise UserError(_explained(str(error))) from error
 
 
-def _explained(message: str, arguments: Sequence[str]) -> str:
+def _explained(message: str) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", message):
-        hint = suggestion(unknown[1], _known_keys(arguments))
+        known = catalogue.known_keys()
+        hint = (
+            " It belongs to another task or model." if unknown[1] in known else suggestion(unknown[1], known)
+        )
         return f"{unknown[1]} is not a setting here.{hint} Without it, --cfg job lists those there are."
     if ambiguous := re.match(r"Ambiguous value for argument '(.+)'", message):
         return f"{ambiguous[1]} gives several values. Add -m to sweep over them."
     return "\n".join(message.strip().splitlines()[:3])
-
-
-def _known_keys(arguments: Sequence[str]) -> list[str]:
-    groups = [text.split(",")[0] for text in arguments if key_of(text) in TRAINED_GROUPS]
-    try:
-        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-            values: Any = OmegaConf.to_container(hydra.compose("config", groups))
-    except HydraException:
-        return []
-    return [key for key in (*flatten(values), *values) if not key.startswith("suggested")]
