@@ -9,7 +9,7 @@ from experiments.config import flatten
 
 
 def _folder() -> Path:
-    from experiments import conf  # type: ignore[attr-defined]
+    from experiments import conf
 
     return Path(conf.__file__).parent
 
