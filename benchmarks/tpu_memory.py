@@ -13,6 +13,10 @@ SETUPS = {
     "nq_v4": f"{NQ} strategy.topology=v4:2x2x2",
     "imdb_adapter": f"recipe=imdb_adapter {IMDB} data.limit=4000 strategy.topology=v5e:2x4",
     "wmt_base": f"recipe=wmt_base data.path={DATA}/multi30k trainer.steps=200 strategy.topology=v5e:2x4",
+    "transformer_big": (
+        f"task=translate model=transformer_big data.path={DATA}/multi30k trainer.steps=200 "
+        "strategy.topology=v5e:2x4"
+    ),
 }
 
 if __name__ == "__main__":
