@@ -15,10 +15,14 @@ from experiments.errors import UserError
 from experiments.runs.folder import Run
 
 SECTIONS = ("task", "model", "optimizer", "schedule", "tuning", "data", "trainer")
-# Paths, logging, and ways of computing the same result.
-IRRELEVANT = {
+# These name files. A run is known by what is in them, not by where they are.
+INPUT_KEYS = {
     *("model.source", "model.revision", "model.vocab"),
-    *(f"data.{key}" for key in ("path", "train", "eval", "test", "sample", "download")),
+    *(f"data.{key}" for key in ("path", "train", "eval", "test", "sample")),
+}
+# Places to write, logging, and ways of computing the same result.
+IRRELEVANT = {
+    *("output_dir", "cache_dir", "data.download"),
     *(f"trainer.{key}" for key in ("loop", "precision", "xla", "eager", "accumulate", "eval_batch_size")),
     *(f"trainer.{key}" for key in ("steps_per_loop", "log_every", "checkpoint_every", "keep_checkpoints")),
     *("trainer.callbacks", "trainer.profile", "trainer.prune_below"),
@@ -42,7 +46,7 @@ class Identity:
             section = getattr(config, name)
             for field in dataclasses.fields(section):
                 key = f"{name}.{field.name}"
-                if key not in IRRELEVANT and getattr(section, field.name) != field.default:
+                if key not in INPUT_KEYS | IRRELEVANT and getattr(section, field.name) != field.default:
                     settings[key] = values[key]
         if config.trainer.steps is not None:
             del settings["trainer.epochs"]

@@ -80,10 +80,7 @@ class Search:
         self._config = launching.config(self.overrides(self._propose([])))
         if self._config.mode != "train" or self._config.fresh:
             raise UserError("A search trains, and always resumes. For a new one, pass tag=NAME.")
-        same_result = IRRELEVANT - {"model.source", "data.path", "data.train", "data.eval", "data.sample"}
-        bearing = sorted(
-            text for text in self._fixed if key_of(text) not in same_result | {"output_dir", "cache_dir"}
-        )
+        bearing = sorted(text for text in self._fixed if key_of(text) not in IRRELEVANT)
         key = [
             bearing,
             {name: repr(each) for name, each in self._space.items()},
