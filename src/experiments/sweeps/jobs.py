@@ -20,9 +20,9 @@ from experiments import composition
 from experiments.console import log, start_logging
 from experiments.errors import Interrupted
 from experiments.overrides import as_typed
-from experiments.sweeps import slots
+from experiments.sweeps import slots, standby
+from experiments.training import preflight
 
-WORKER_MODULE = "experiments.sweeps.worker"
 _interrupted = threading.Event()  # once set, jobs that have not begun are not begun
 
 
@@ -51,9 +51,10 @@ def run_in_clean_process(composed: DictConfig, hydra_node: Any) -> dict[str, Any
             "path": sys.path,
         }
         Path(folder, "order.json").write_text(json.dumps(order))
-        # The job ends when this pipe closes, so it outlives us by no more than one checkpoint.
-        command = [sys.executable, "-m", WORKER_MODULE, folder]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=slot.environment)
+        process = standby.start_job(folder, slot.environment)
+        # Other launchers may run the next job elsewhere, and a TPU's variables are read at the import.
+        if hydra_node.launcher._target_.endswith("BasicLauncher") and not preflight.has_local_tpu():
+            standby.prepare_next_job()  # at once, while this job traces on one core and is not yet timed
         status = _wait(process)
         reply = (
             json.loads(Path(folder, "reply.json").read_text()) if Path(folder, "reply.json").exists() else {}

@@ -16,7 +16,8 @@ from experiments.errors import Interrupted, RunFailed, UserError
 from experiments.overrides import as_typed
 from experiments.runs.folder import Run
 from experiments.sweeps import comparison, reports
-from experiments.sweeps.jobs import WORKER_MODULE, Outcome
+from experiments.sweeps.jobs import Outcome
+from experiments.sweeps.standby import WORKER_MODULE
 
 SECONDS_TO_SAVE = 120
 

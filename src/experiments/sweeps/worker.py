@@ -1,4 +1,4 @@
-"""The process of one job. `jobs` starts it, with a folder for its order and its reply."""
+"""The process of one job. It is given a folder for its order and its reply, at its start or later."""
 
 import json
 import os
@@ -45,5 +45,15 @@ def work(folder: Path) -> None:
         raise
 
 
+def _folder_after_standing_by() -> str:
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # with no job, there is nothing to save or to say
+    import experiments.backend  # noqa: F401
+
+    folder = sys.stdin.readline().removesuffix("\n")
+    signal.signal(signal.SIGINT, handler)
+    return folder
+
+
 if __name__ == "__main__":
-    exit_with_status(lambda: work(Path(sys.argv[1])))
+    if given := sys.argv[1] if sys.argv[1:] else _folder_after_standing_by():
+        exit_with_status(lambda: work(Path(given)))
