@@ -5,12 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from experiments import composition
 from experiments.backend import tf
 from experiments.data import pipeline, plan, preparation, selection
 from experiments.data.examples import Encoded, Feature, Split
 from experiments.data.features import Shard
 from experiments.data.plan import Batching, Plan, first_fit_decreasing
 from experiments.tasks.classification.truncation import cut, cut_pair
+from experiments.training.inference import Inference
+from experiments.training.strategies import Cluster
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 COUNT = 53
@@ -66,6 +69,23 @@ def test_each_epoch_has_every_feature_once_however_it_is_cut(features, monkeypat
         steps_of(Plan.of(batching, late, replicas=3, accumulate=2, static=True))
         == steps[late.start : late.stop]
     )
+
+
+def test_inference_sorts_by_length_and_still_answers_in_order(features, monkeypatch):
+    class Echo:
+        def outputs(self, batch):
+            return {
+                "number": batch["targets"][:, 0],
+                "longest": 0 * batch["lengths"] + tf.reduce_max(batch["lengths"]),
+            }
+
+    monkeypatch.setattr(plan, "SORTED_STEPS", 5)
+    cluster = Cluster(tf.distribute.OneDeviceStrategy("CPU:0"), "CPU", "float32", static=False)
+    inference = Inference(Echo(), cluster, composition.compose(["trainer.batch_size=4"]).trainer, False)
+    outputs = list(inference(features, may_stop=lambda: None))
+    assert [each["number"] for each in outputs] == list(range(COUNT))
+    longest = [each["longest"] for each in outputs]
+    assert (longest - features.lengths).mean() < 2  # in the features' own order, it is over 3
 
 
 def test_a_static_plan_has_one_shape_and_no_strings(features):

@@ -10,9 +10,11 @@ from experiments.data.examples import Split
 from experiments.data.plan import Batching, Plan
 from experiments.export.verification import padded
 from experiments.models import layers
+from experiments.models.architecture import Architecture
+from experiments.models.attention import attend
 from experiments.models.dropout import NO_DROPOUT, Dropout
-from experiments.models.encoder import Encoder
-from experiments.models.packing import Packing
+from experiments.models.encoder import Block, Encoder
+from experiments.models.packing import Packing, attention_bias, take
 from experiments.models.parameters import Parameters
 from experiments.tasks.classification.base import TextExample
 
@@ -89,7 +91,7 @@ def loss_and_gradients(model, parameters, batch, dynamic):
     def compute(batch):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(model.losses(batch, NO_DROPOUT)["loss"] * batch["weights"])
-        gradients = tape.gradient(loss, list(parameters.variables.values()))
+        gradients = tape.gradient(loss, list(parameters.variables.values()), unconnected_gradients="zero")
         return [loss, *map(tf.convert_to_tensor, gradients)]
 
     specs = {name: tf.TensorSpec([None] * tensor.shape.rank, tensor.dtype) for name, tensor in batch.items()}
@@ -142,6 +144,54 @@ def test_written_out_gradients_equal_derived_ones(ours, stock):
         results = [function(x) for function in (ours, stock)]
     np.testing.assert_allclose(*results, atol=1e-5)
     np.testing.assert_allclose(*(tape.gradient(result, x, upstream) for result in results), atol=1e-5)
+
+
+def test_the_gradient_of_attention_under_dropout_equals_the_derived_one():
+    random = np.random.default_rng(0)
+    *inputs, upstream = tf.unstack(tf.constant(random.normal(size=(4, 2, 3, 7, 5)), tf.float32))
+    bias = attention_bias(random.random((2, 1, 7, 7)) < 0.5 + np.eye(7))
+    mask = tf.constant((random.random((2, 3, 7, 7)) < 0.8) / 0.8, tf.float32)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        query, key, value = inputs
+        stock = (tf.nn.softmax(tf.matmul(query, key, transpose_b=True) + bias) * mask) @ value
+        ours = attend(*inputs, bias, mask)
+    np.testing.assert_allclose(ours, stock, atol=1e-6)
+    np.testing.assert_allclose(*(tape.gradient(each, inputs, upstream) for each in (ours, stock)), atol=1e-5)
+
+
+class FixedDropout(Dropout):
+    """Drops by head and by the place attended to, so that it means the same in every layout."""
+
+    def mask(self, shape, rate, dtype, pool=None):
+        heads, width = shape[1], shape[-1]
+        mask = tf.cast((tf.range(heads)[:, None] + tf.range(width)) % 3, dtype)
+        return mask[:, None, :] if shape.shape == [4] else mask
+
+
+def test_attention_of_first_tokens_alone_equals_that_of_all_with_biases_lora_and_dropout():
+    random, parameters = np.random.default_rng(0), Parameters({}, seed=0)
+    sizes = {"vocab_size": 1, "hidden_size": 12, "layers": 1, "heads": 3, "intermediate_size": 4}
+    lora = TuningConfig(method="lora", size=2, init_scale=1)
+    attention = Block(parameters, "layer", Architecture(family="bert", **sizes), lora).attention
+    parameters.assign({name: random.normal(0, 0.4, v.shape) for name, v in parameters.variables.items()})
+    mask = tf.sequence_mask([5, 1, 3], dtype=tf.int32)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32)], autograph=False)
+    def both(mask):
+        packing = Packing(pipeline.from_padded(mask, mask, mask))
+        x, dropout = tf.constant(random.normal(size=(9, 12)), tf.float32), FixedDropout()
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            results = [
+                tf.sin(attention.of_firsts(take(x, packing.starts), x, packing, dropout)),
+                tf.sin(take(attention(x, *packing.rows(3), dropout), packing.starts)),
+            ]
+        sources = [x, *parameters.variables.values()]
+        return [[each, *tape.gradient(each, sources, unconnected_gradients="zero")] for each in results]
+
+    for ours, theirs in zip(*both(mask), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
 @pytest.mark.parametrize("pooled", [True, False])

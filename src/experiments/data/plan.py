@@ -6,7 +6,6 @@ features are packed into as few rows as will hold them.
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 from experiments.data.features import HEADER, Features
 
 BLOCK_NUMBERS = 2**26  # int32 values held in memory at a time: 256 MB
+SORTED_STEPS = 64
 
 
 class Block(NamedTuple):
@@ -33,6 +33,7 @@ class Batching:
     tokens: int | None = None  # or as many as fill so many slots, grouped by length
     two_sided: bool = False  # a source and a target, each in rows of their own
     seed: int | None = None  # None keeps the features in order
+    sorts: bool = False  # but for sorting them by length, within every `SORTED_STEPS` steps
 
     @property
     def slots(self) -> np.ndarray:
@@ -66,6 +67,9 @@ class Batching:
             chosen = order[start : start + block_size]
             if self.seed is not None:
                 chosen = random.permutation(chosen)
+            if self.sorts:
+                spans = np.arange(len(chosen)) // (SORTED_STEPS * self.size)
+                chosen = chosen[np.lexsort((-self.slots[chosen], spans))]
             if self.tokens:
                 chosen, step_sizes = _by_tokens(chosen, self.slots, self.tokens, random)
             else:
@@ -124,7 +128,8 @@ class Plan:
     block_steps: np.ndarray  # [blocks + 1] bounds
     step_sizes: np.ndarray  # [steps]
     step_weights: np.ndarray  # [steps] one over the number of terms in the step's mean loss
-    part_bounds: np.ndarray  # [parts + 1] into the next two
+    part_bounds: np.ndarray  # [parts + 1] into the next three
+    features: np.ndarray
     records: np.ndarray  # each feature's place among the records of its block
     offsets: np.ndarray  # each feature's first slot
     shapes: np.ndarray  # [parts, 3] features, rows, width
@@ -140,8 +145,11 @@ class Plan:
         parts = replicas * accumulate
         cuts = step_starts[:, None] + -(-step_sizes[:, None] * np.arange(parts) // parts)
         part_bounds = np.append(cuts.ravel(), len(features))
-        width = 8 * math.ceil(batching.slots.max() / 8) if static else None
-        offsets, shapes = _pack(batching.slots[features], part_bounds, width)
+        # A TPU's tiles are 8 wide, and a CPU generates code for each new shape of attention's products.
+        # But a two-sided model computes on every slot, so there the wider rows would cost more.
+        multiple = 8 if static or not batching.two_sided else 1
+        narrowest = int(batching.slots.max()) if static else 1
+        offsets, shapes = _pack(batching.slots[features], part_bounds, narrowest, multiple)
         counts = np.add.reduceat(batching.loss_counts[features], step_starts)
         return cls(
             batching=batching,
@@ -153,6 +161,7 @@ class Plan:
             step_sizes=step_sizes,
             step_weights=(1 / np.maximum(counts, 1)).astype(np.float32),
             part_bounds=part_bounds,
+            features=features,
             records=np.concatenate([_places(block, batching.features) for block in blocks]),
             offsets=offsets,
             shapes=np.broadcast_to(shapes.max(axis=0), shapes.shape) if static else shapes,
@@ -167,8 +176,10 @@ def _places(block: Block, features: Features) -> np.ndarray:
     return (block.features - np.cumsum(sizes * absent)[shard]).astype(np.int32)
 
 
-def _pack(slots: np.ndarray, bounds: np.ndarray, width: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets and shapes. Without a fixed width, rows are as wide as a part's longest feature."""
+def _pack(
+    slots: np.ndarray, bounds: np.ndarray, narrowest: int, multiple: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and shapes. A part's rows are as wide as its longest feature, rounded up."""
     sizes = np.diff(bounds)
     offsets, shapes = np.zeros(len(slots), np.int32), np.ones((len(sizes), 3), np.int32)
     group = max(1, 2**18 // int(sizes.max()))  # parts packed side by side, few enough to stay in cache
@@ -178,7 +189,8 @@ def _pack(slots: np.ndarray, bounds: np.ndarray, width: int | None) -> tuple[np.
         present = np.arange(max(1, sizes[some].max())) < sizes[some, None]
         lengths = np.zeros(present.shape, np.int32)
         lengths[present] = slots[span]
-        widths = np.maximum(lengths.max(axis=1), width or 1)
+        widths = np.maximum(lengths.max(axis=1), narrowest)
+        widths += -widths % multiple
         packed = first_fit_decreasing(lengths, widths)
         offsets[span] = packed[present]
         shapes[some] = np.stack(

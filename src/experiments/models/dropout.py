@@ -22,19 +22,25 @@ class Dropout:
         self._pools: dict[tuple[str, float, Any], tuple[Any, int]] = {}
 
     def __call__(self, x: Any, rate: float, pool: str | None = None) -> Any:
+        mask = self.mask(tf.shape(x), rate, x.dtype, pool)
+        return x if mask is None else x * mask
+
+    def mask(self, shape: Any, rate: float, dtype: Any, pool: str | None = None) -> Any:
+        """What to multiply by, or None if nothing is dropped."""
         if self._seed is None or not rate:
-            return x
+            return None
         if not self._pooled:
-            keep = tf.random.stateless_uniform(tf.shape(x), self._next_seed()) >= rate
-            return x * (tf.cast(keep, x.dtype) * (1 / (1 - rate)))
+            keep = tf.random.stateless_uniform(shape, self._next_seed()) >= rate
+            return tf.cast(keep, dtype) * (1 / (1 - rate))
+        size = tf.reduce_prod(shape)
         if pool is None:
-            masks, used = self._draw(tf.size(x), rate, x.dtype), 0
+            masks, used = self._draw(size, rate, dtype), 0
         else:
-            masks, used = self._pools.get((pool, rate, x.dtype), (None, MASKS_PER_POOL))
+            masks, used = self._pools.get((pool, rate, dtype), (None, MASKS_PER_POOL))
             if used == MASKS_PER_POOL:
-                masks, used = self._draw(tf.size(x) + MASKS_PER_POOL * SHIFT, rate, x.dtype), 0
-            self._pools[pool, rate, x.dtype] = masks, used + 1
-        return x * tf.reshape(tf.slice(masks, [used * SHIFT], [tf.size(x)]), tf.shape(x))
+                masks, used = self._draw(size + MASKS_PER_POOL * SHIFT, rate, dtype), 0
+            self._pools[pool, rate, dtype] = masks, used + 1
+        return tf.reshape(tf.slice(masks, [used * SHIFT], [size]), shape)
 
     def _next_seed(self) -> Any:
         self._draws += 1

@@ -6,9 +6,10 @@ from typing import Any
 from experiments.backend import tf
 from experiments.config import TuningConfig
 from experiments.models.architecture import Architecture
+from experiments.models.attention import Attention
 from experiments.models.dropout import Dropout
-from experiments.models.layers import ACTIVATIONS, BERT_INITIALIZER, Dense, LayerNorm
-from experiments.models.packing import Grid, Packing, take
+from experiments.models.layers import ACTIVATIONS, BERT_INITIALIZER, Dense, LayerNorm, LoraDense, Projection
+from experiments.models.packing import Packing, take
 from experiments.models.parameters import Parameters, truncated_normal, zeros
 
 Layer = Callable[[Any], Any]
@@ -29,20 +30,18 @@ class Encoder:
         """Every token's vector `[T, H]`, or with `first_only` that of each feature's first `[N, H]`."""
         x = dropout(tf.cast(self._embeddings(packing), self._dtype), self.architecture.dropout, "hidden")
         grid, bias = packing.rows(self.architecture.heads)
-        for block in self._blocks[:-1] if first_only else self._blocks:
-            x = block.finish(x, block.attend(x, grid, x, grid, bias, dropout), dropout)
+        *earlier, last = self._blocks
+        for block in earlier:
+            x = block.finish(x, block.attention(x, grid, bias, dropout), dropout)
         if not first_only:
-            return x
+            return last.finish(x, last.attention(x, grid, bias, dropout), dropout)
         # Nothing reads the other tokens' last layer, so it is not computed.
-        block, firsts = self._blocks[-1], take(x, packing.starts)
+        firsts = take(x, packing.starts)
         if packing.is_compact:
-            one_each = Grid(-1, 1, self.architecture.heads)
-            context = block.attend(
-                firsts, one_each, x, *packing.feature_rows(self.architecture.heads), dropout
-            )
+            context = last.attention.of_firsts(firsts, x, packing, dropout)
         else:
-            context = take(block.attend(x, grid, x, grid, bias, dropout), packing.starts)
-        return block.finish(firsts, context, dropout)
+            context = take(last.attention(x, grid, bias, dropout), packing.starts)
+        return last.finish(firsts, context, dropout)
 
 
 class Embeddings:
@@ -61,11 +60,13 @@ class Embeddings:
 
     def __call__(self, packing: Packing) -> Any:
         tokens, known = packing.flat("tokens"), self._architecture.vocab_size
-        if self._extra_words is None:
-            x = _look_up(self._words, tokens)
-        else:
-            extra = _look_up(self._extra_words, tf.maximum(tokens - known, 0))
-            x = tf.where(tokens[:, None] < known, _look_up(self._words, tf.minimum(tokens, known - 1)), extra)
+        # Gathering from the variable itself would make TensorFlow copy it at every later read.
+        # Unlike `take`, this gives a gradient of only the rows that were looked up.
+        x = tf.gather(tf.convert_to_tensor(self._words), tf.minimum(tokens, known - 1))
+        if self._extra_words is not None:
+            x = tf.where(
+                tokens[:, None] < known, x, _look_up(self._extra_words, tf.maximum(tokens - known, 0))
+            )
         x += _look_up(self._positions, packing.flat("positions") + self._architecture.first_position)
         if self._segments is not None:
             x += _look_up(
@@ -75,8 +76,7 @@ class Embeddings:
 
 
 def _look_up(table: Any, indices: Any) -> Any:
-    # Gathering from the variable itself would make TensorFlow copy it at every later read.
-    return tf.gather(tf.convert_to_tensor(table), indices)
+    return take(tf.convert_to_tensor(table), indices)
 
 
 class Block:
@@ -85,41 +85,30 @@ class Block:
     ) -> None:
         size, inner = architecture.hidden_size, architecture.intermediate_size
 
-        def dense(part: str, inputs: int = size, outputs: int = size) -> Layer:
+        def dense(part: str, inputs: int = size, outputs: int = size) -> Dense:
             return Dense(parameters, f"encoder/{name}/{part}", inputs, outputs)
 
         def norm(part: str) -> Layer:
             return LayerNorm(parameters, f"encoder/{name}/{part}", size, architecture.epsilon)
 
-        def with_lora(part: str) -> Layer:
+        def with_lora(part: str) -> Projection:
             base = dense(part)
             if tuning.method != "lora":
                 return base
-            update = _bottleneck(parameters, f"tuning/{name}/{part}/lora", size, tuning)
-            return lambda x: base(x) + update(x)
+            return LoraDense(base, *_bottleneck(parameters, f"tuning/{name}/{part}/lora", size, tuning))
 
         def adapter(part: str) -> Layer:
             if tuning.method != "adapter":
                 return lambda x: x
-            update = _bottleneck(parameters, f"tuning/{name}/{part}/adapter", size, tuning)
-            return lambda x: x + update(x)
+            down, up = _bottleneck(parameters, f"tuning/{name}/{part}/adapter", size, tuning)
+            return lambda x: x + up(ACTIVATIONS["gelu_tanh"](down(x)))
 
         self._architecture = architecture
-        self._query, self._key, self._value = with_lora("query"), dense("key"), with_lora("value")
+        self.attention = Attention(with_lora("query"), dense("key"), with_lora("value"), architecture)
         self._attention_output = dense("attention_output")
         self._attention_adapter, self._attention_norm = adapter("attention_output"), norm("attention_norm")
         self._intermediate, self._output = dense("intermediate", size, inner), dense("output", inner, size)
         self._output_adapter, self._output_norm = adapter("output"), norm("output_norm")
-
-    def attend(self, askers: Any, asker_grid: Grid, x: Any, grid: Grid, bias: Any, dropout: Dropout) -> Any:
-        """What each of `askers` gathers from the tokens `x` in its row."""
-        head_size = self._architecture.hidden_size // self._architecture.heads
-        query = asker_grid.split(self._query(askers) * head_size**-0.5)  # [R, A, W or 1, D]
-        key, value = grid.split(self._key(x)), grid.split(self._value(x))  # [R, A, W, D]
-        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) + bias
-        weights = tf.cast(tf.nn.softmax(scores), x.dtype)
-        weights = dropout(weights, self._architecture.attention_dropout, "attention")
-        return asker_grid.merge(tf.matmul(weights, value))
 
     def finish(self, x: Any, context: Any, dropout: Dropout) -> Any:
         """The rest of the layer, in which each token stands alone."""
@@ -132,13 +121,13 @@ class Block:
         return self._output_norm(self._output_adapter(dropout(transformed, rate, "hidden")) + x)
 
 
-def _bottleneck(parameters: Parameters, name: str, size: int, tuning: TuningConfig) -> Layer:
+def _bottleneck(parameters: Parameters, name: str, size: int, tuning: TuningConfig) -> tuple[Dense, Dense]:
     """Down and up again. LoRA's is linear and starts at zero, an adapter's starts near it."""
     assert tuning.size and tuning.init_scale
     small, is_adapter = truncated_normal(tuning.init_scale), tuning.method == "adapter"
     down = Dense(parameters, f"{name}/down", size, tuning.size, small, bias=is_adapter)
     up = Dense(parameters, f"{name}/up", tuning.size, size, small if is_adapter else zeros, bias=is_adapter)
-    return lambda x: up(ACTIVATIONS["gelu_tanh"](down(x)) if is_adapter else down(x))
+    return down, up
 
 
 class Pooler:

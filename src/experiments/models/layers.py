@@ -20,12 +20,30 @@ class Dense:
         initializer: Initializer = BERT_INITIALIZER,
         bias: bool = True,
     ) -> None:
-        self._kernel = parameters.add(f"{name}/kernel", [inputs, outputs], initializer)
-        self._bias = parameters.add(f"{name}/bias", [outputs], zeros) if bias else None
+        self.kernel = parameters.add(f"{name}/kernel", [inputs, outputs], initializer)
+        self.bias = parameters.add(f"{name}/bias", [outputs], zeros) if bias else None
 
     def __call__(self, x: Any) -> Any:
-        y = tf.matmul(x, tf.cast(self._kernel, x.dtype))
-        return y if self._bias is None else tf.nn.bias_add(y, tf.cast(self._bias, x.dtype))
+        y = tf.matmul(x, tf.cast(self.kernel, x.dtype))
+        return y if self.bias is None else tf.nn.bias_add(y, tf.cast(self.bias, x.dtype))
+
+
+class LoraDense:
+    """A dense layer with a linear update of low rank."""
+
+    def __init__(self, base: Dense, down: Dense, up: Dense) -> None:
+        self._base, self._down, self._up = base, down, up
+        self.bias = base.bias
+
+    @property
+    def kernel(self) -> Any:
+        return self._base.kernel + tf.matmul(self._down.kernel, self._up.kernel)
+
+    def __call__(self, x: Any) -> Any:
+        return self._base(x) + self._up(self._down(x))
+
+
+Projection = Dense | LoraDense
 
 
 class LayerNorm:

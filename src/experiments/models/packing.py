@@ -96,11 +96,11 @@ class Packing:
         token_in_slot = tf.reshape(self._token_in_slot, [self._rows, self._width])
         return SparseGrid(token_in_slot, self._slots // self._width, self._slots % self._width, heads), bias
 
-    def feature_rows(self, heads: int) -> tuple[Grid, Any]:
-        """A row for each feature, and the bias `[N, 1, 1, W]` that hides its padding."""
+    def feature_rows(self, x: Any) -> tuple[Any, Any]:
+        """A compact `[T, H]` as `[N, W, H]`, and the bias `[N, 1, W]` that hides the padding."""
         owners = tf.maximum(self.flat("owners") - 1, 0)
-        grid = SparseGrid(self._feature_tokens, owners, self.flat("positions"), heads)
-        return grid, attention_bias(self.feature_mask[:, None, None, :])
+        grid = SparseGrid(self._feature_tokens, owners, self.flat("positions"), heads=1)
+        return tf.squeeze(grid.split(x), axis=1), attention_bias(self.feature_mask[:, None, :])
 
     @cached_property
     def feature_mask(self) -> Any:

@@ -6,6 +6,7 @@
 
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,9 +66,11 @@ class Checkpoints:
 
     def _write_tensors(self, step: int, parts: Mapping[str, Tensors]) -> dict[str, int]:
         self._remove(step)  # what a killed process left
-        for name, tensors in parts.items():
-            write_tensors(self.path(step, f"{name}.safetensors"), tensors)
-        return {name: checksum(tensors) for name, tensors in parts.items()}
+        with ThreadPoolExecutor(1) as thread:  # checksums need a core, and writing mostly waits
+            checksums = thread.map(checksum, parts.values())
+            for name, tensors in parts.items():
+                write_tensors(self.path(step, f"{name}.safetensors"), tensors)
+        return dict(zip(parts, checksums, strict=True))
 
     def _marker(self, step: int) -> dict[str, Any]:
         path = self.path(step, "state.json")

@@ -78,6 +78,8 @@ def connect(config: Config) -> Cluster:
         else:
             count = _gpus_to_use(settings, len(gpus))
             strategy, device = _strategy(settings, gpus[:count]), "GPU" if count else "CPU"
+    # On a CPU, the graph optimizer takes up to a second for each function, and makes none of them faster.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": device == "CPU"})
     has_peers = settings.name == "multi_worker"
     static = config.trainer.xla or device == "TPU"
     precision: str = config.trainer.precision

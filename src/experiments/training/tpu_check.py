@@ -16,7 +16,7 @@ from experiments.data import pipeline
 from experiments.data.features import Features
 from experiments.data.plan import Plan
 from experiments.errors import RunFailed
-from experiments.training.evaluation import evaluation_plan, evaluation_step
+from experiments.training.inference import evaluation_plan, evaluation_step
 from experiments.training.session import Session
 from experiments.training.tpu_slices import GIB, Slice
 
@@ -40,7 +40,7 @@ def compile_for(chips: Slice, session: Session, prepared: Mapping[str, Features]
             session.plan(0, chips.replicas),
         )
     if features := prepared.get("eval") or prepared.get("test"):
-        plan = evaluation_plan(learner.task, features, trainer, chips.replicas, static=True)
+        plan = evaluation_plan(features, trainer, learner.task.two_sided, chips.replicas, static=True)
         steps["evaluation"] = lambda batch: evaluation_step(learner.model, batch), plan
     # The optimizer's state stays on the chip while it evaluates.
     resting = sum(

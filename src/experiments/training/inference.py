@@ -1,0 +1,106 @@
+"""Runs a model over prepared features, without dropout or gradients."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from experiments.backend import as_written, tf
+from experiments.config import TrainerConfig
+from experiments.data import pipeline
+from experiments.data.features import Features
+from experiments.data.plan import Batching, Plan
+from experiments.errors import RunFailed
+from experiments.tasks.base import Model
+from experiments.training.strategies import Cluster
+
+Outputs = dict[str, Any]
+
+
+def evaluation_plan(
+    features: Features, trainer: TrainerConfig, two_sided: bool, replicas: int, static: bool
+) -> Plan:
+    size = trainer.eval_batch_size or math.ceil(trainer.batch_size / trainer.accumulate)
+    # Like lengths leave no gaps in rows. But a static shape would have to hold a step of the longest.
+    batching = Batching(features, size, two_sided=two_sided, sorts=not static)
+    return Plan.of(batching, range(batching.steps_per_epoch()), replicas, static=static)
+
+
+@as_written
+def evaluation_step(model: Model, batch: pipeline.Batch) -> Outputs:
+    part = {name: tensor[0] for name, tensor in batch.items()}
+    return model.outputs(part) | {"is_real": tf.cast(part["weights"] > 0, tf.int32)}
+
+
+class Inference:
+    def __init__(self, model: Model, cluster: Cluster, trainer: TrainerConfig, two_sided: bool) -> None:
+        self._cluster, self._trainer, self._two_sided = cluster, trainer, two_sided
+        self._input: tuple[Plan, Any] | None = None  # the last one: making it takes a third of a second
+        # A second batch fills the cores that small ops and Python leave idle. Replicas must keep in step.
+        self._overlaps = cluster.replicas == 1 and not (cluster.static or trainer.eager)
+        strategy = cluster.strategy
+
+        @as_written
+        def step(batch: pipeline.Batch) -> Outputs:
+            return evaluation_step(model, batch)
+
+        compiled = tf.function(step, jit_compile=True) if cluster.static and cluster.device != "TPU" else step
+
+        @as_written
+        def distributed_step(batch: Any) -> Outputs:
+            # Handed the compiled function itself, a strategy would compile all replicas as one.
+            outputs = strategy.run(lambda batch: compiled(batch), args=(batch,))
+            if cluster.replicas == 1:
+                return outputs
+            return {name: strategy.gather(parts, axis=0) for name, parts in outputs.items()}
+
+        self._step = distributed_step if trainer.eager else tf.function(distributed_step)
+
+    def __call__(self, features: Features, may_stop: Callable[[], None]) -> Iterator[Outputs]:
+        """Each feature's outputs, in the features' order. Only those of a few steps are held at a time."""
+        plan, batches = self._input_for(features)
+        numbers, terms = iter(plan.features.tolist()), plan.batching.loss_counts.tolist()
+        waiting: dict[int, Outputs] = {}
+        due = 0
+        for batch in self._run(batches, may_stop):
+            real = np.flatnonzero(batch.pop("is_real"))
+            if not all(np.isfinite(values[real]).all() for values in batch.values()):
+                raise RunFailed(
+                    "The model's outputs are not finite. Lower optimizer.lr, "
+                    "or use trainer.precision=float32."
+                )
+            for index, number in zip(real, numbers, strict=False):
+                waiting[number] = {name: values[index] for name, values in batch.items()}
+            while due in waiting:
+                yield waiting.pop(due) | {"terms": terms[due]}
+                due += 1
+
+    def _input_for(self, features: Features) -> tuple[Plan, Any]:
+        if self._input is None or self._input[0].batching.features is not features:
+            cluster = self._cluster
+            plan = evaluation_plan(features, self._trainer, self._two_sided, cluster.replicas, cluster.static)
+            batches = (
+                pipeline.dataset(plan) if self._overlaps else pipeline.distributed(plan, cluster.strategy)
+            )
+            self._input = plan, batches
+        return self._input
+
+    def _run(self, batches: Any, may_stop: Callable[[], None]) -> Iterator[Outputs]:
+        """The input has ended before the last outputs come: TensorFlow crashes if it is dropped at work."""
+        step = self._step if self._trainer.eager else self._step.get_concrete_function(batches.element_spec)
+
+        def outputs(batch: Any) -> Outputs:
+            return {name: tensor.numpy() for name, tensor in step(batch).items()}
+
+        running: deque[Future[Outputs]] = deque()
+        at_once = 2 if self._overlaps else 1
+        with ThreadPoolExecutor(at_once) as threads:
+            for batch in batches:
+                finished = [running.popleft().result()] if len(running) == at_once else []
+                may_stop()
+                running.append(threads.submit(outputs, batch))
+                yield from finished
+        yield from (each.result() for each in running)
