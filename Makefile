@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PEER := .venv-transformers
 # uv installs the 3 GB in under a minute; compiled bytecode halves TensorFlow's start-up.
 INSTALL := $(BIN)/uv pip install --quiet --native-tls --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: run test lint install install-cuda install-tpu install-tpu-check lock
+.PHONY: run test lint bench install install-cuda install-tpu install-tpu-check lock
 
 run: install
 	$(BIN)/python -m experiments $(ARGS)
@@ -16,6 +17,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install $(PEER)/.installed
+	cd benchmarks && ../$(BIN)/python -m speed --peer-python $(CURDIR)/$(PEER)/bin/python $(ARGS)
 
 install: $(VENV)/.installed
 
@@ -44,3 +48,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) -e '.[dev]'
 	touch $(VENV)/.installed $@
+
+# Transformers needs an older `tokenizers` than we do.
+$(PEER)/.installed: benchmarks/speed/requirements.txt
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install --quiet -r $<
+	touch $@

@@ -1,0 +1,93 @@
+"""`python -m speed --peer-python PYTHON [WORKLOAD ...]`, from `benchmarks/`."""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from experiments.backend import tf
+
+from commands import OUTPUTS
+from speed import report
+from speed.race import Contestant, race
+from speed.workloads import WORKLOADS, prepare
+
+PRODUCT_SIZE = 3072
+MORE_STARTS = 4  # of the workload whose start-up has a target
+
+
+def product_rate(precision):
+    """FLOP/s of one large matrix product, in TensorFlow's graph."""
+    matrix = tf.cast(tf.random.normal([PRODUCT_SIZE] * 2), precision)
+    product, seconds = tf.function(tf.matmul), []
+    for _ in range(3):
+        began = time.perf_counter()
+        product(matrix, matrix)
+        seconds.append(time.perf_counter() - began)
+    return 2 * PRODUCT_SIZE**3 / median(seconds)
+
+
+def heats(workload, prepared, precisions, peer_python, folder):
+    """Two, since all would not fit in memory together. The first of `precisions` is the faster one here."""
+
+    def ours(loop):
+        settings = f"trainer.loop={loop} trainer.epochs=100 trainer.log_every={workload.steps} fresh=true"
+        command = [sys.executable, "-m", "experiments", *prepared.overrides, *settings.split()]
+        return Contestant(
+            report.OURS, loop, [*command, "trainer.callbacks=[speed.ours.TakeTurns]", f"output_dir={folder}"]
+        )
+
+    def transformers(*options):
+        command = [peer_python, "-m", "speed.transformers_peer", prepared.peer_file, *options]
+        return Contestant(report.TRANSFORMERS, ", ".join(options) or "defaults", command, bool(options))
+
+    def garden(precision):
+        command = [sys.executable, "-m", "speed.garden_peer", prepared.peer_file, precision]
+        return Contestant(report.GARDEN, precision, command, may_drop_out=True)
+
+    fast, slow = precisions
+    settings = [(), ("grouped", fast), ("grouped", slow), ("grouped", fast, "compiled")]
+    return [
+        [ours("custom"), *(transformers(*options) for options in settings)],
+        [garden(fast), garden(slow), ours("custom"), ours("fit")],
+    ]
+
+
+def measure(name, precisions, arguments, folder):
+    workload, results = WORKLOADS[name], []
+    print(workload.title, flush=True)
+    prepared = prepare(workload, folder)
+    first, second = heats(workload, prepared, precisions, arguments.peer_python, folder)
+    for heat in (first, second):
+        rates = race(heat, arguments.laps, folder, after_lap=lambda: product_rate(precisions[0]))
+        for contestant in first[:2] * MORE_STARTS if name == "tiny" and heat is first else []:
+            contestant.start(folder / "start.log")
+            contestant.stop()
+        results.append({"product_rates": rates, "rows": [report.row(each, prepared) for each in heat]})
+    return {"title": workload.title, "features": prepared.features, "heats": results}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument("--peer-python", required=True, help="of an environment with requirements.txt")
+    parser.add_argument("--laps", type=int, default=3, help="timed ones, after the warm-up")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"no workload is called {', '.join(unknown)}")
+    rates = {precision: product_rate(precision) for precision in ("float32", "bfloat16")}
+    precisions = sorted(rates, key=rates.get, reverse=True)
+    results = {"machine": report.machine(rates), "workloads": {}}
+    OUTPUTS.mkdir(parents=True, exist_ok=True)
+    for name in arguments.workloads:
+        with tempfile.TemporaryDirectory(dir=OUTPUTS) as folder:
+            results["workloads"][name] = measure(name, precisions, arguments, Path(folder))
+        (OUTPUTS / "speed.json").write_text(json.dumps(results, indent=1))
+    print(report.markdown(results))
+
+
+if __name__ == "__main__":
+    main()
