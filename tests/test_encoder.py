@@ -18,6 +18,7 @@ from experiments.models.packing import Packing, attention_bias, take
 from experiments.models.parameters import Parameters
 from experiments.tasks.classification.base import TextExample
 
+from gradients import loss_and_gradients
 from support import TINY, prepared_for, task_for
 
 FULL = TuningConfig(method="full", size=None, init_scale=None)
@@ -85,17 +86,6 @@ def test_minilm_puts_paraphrases_closer_than_strangers():
     )
     _, paraphrase, stranger = np.corrcoef(vectors)[0]
     assert paraphrase > 0.6 > 0.2 > stranger
-
-
-def loss_and_gradients(model, parameters, batch, dynamic):
-    def compute(batch):
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(model.losses(batch, NO_DROPOUT)["loss"] * batch["weights"])
-        gradients = tape.gradient(loss, list(parameters.variables.values()), unconnected_gradients="zero")
-        return [loss, *map(tf.convert_to_tensor, gradients)]
-
-    specs = {name: tf.TensorSpec([None] * tensor.shape.rank, tensor.dtype) for name, tensor in batch.items()}
-    return (tf.function(compute, input_signature=[specs], autograph=False) if dynamic else compute)(batch)
 
 
 @pytest.mark.parametrize("overrides", ["task.text_pair=more", "task.head=max_mean", "task=nq"])
@@ -180,7 +170,8 @@ def test_attention_of_first_tokens_alone_equals_that_of_all_with_biases_lora_and
     @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32)], autograph=False)
     def both(mask):
         packing = Packing(pipeline.from_padded(mask, mask, mask))
-        x, dropout = tf.constant(random.normal(size=(9, 12)), tf.float32), FixedDropout()
+        slots = tf.constant(random.normal(size=(3, 5, 12)), tf.float32)
+        x, dropout = packing.without_padding(slots), FixedDropout()
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(x)
             results = [

@@ -3,6 +3,7 @@
 from typing import Any
 
 from experiments.backend import tf
+from experiments.models import onednn
 from experiments.models.architecture import Architecture
 from experiments.models.dropout import Dropout
 from experiments.models.layers import Projection
@@ -56,8 +57,7 @@ def attend(query: Any, key: Any, value: Any, bias: Any, mask: Any) -> Any:
 
     @tf.custom_gradient
     def forward(query: Any, key: Any, value: Any) -> tuple[Any, Any]:
-        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) + bias
-        weights = tf.cast(tf.nn.softmax(scores), value.dtype)
+        weights = _weights(query, key, bias)
         context = tf.matmul(masked(weights), value)
 
         def backward(dy: Any) -> tuple[Any, Any, Any]:
@@ -78,3 +78,10 @@ def attend(query: Any, key: Any, value: Any, bias: Any, mask: Any) -> Any:
         return context, backward
 
     return forward(query, key, value)
+
+
+def _weights(query: Any, key: Any, bias: Any) -> Any:
+    if onednn.takes(query):
+        return onednn.attention_weights(query, key, bias)
+    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) + bias
+    return tf.cast(tf.nn.softmax(scores), query.dtype)

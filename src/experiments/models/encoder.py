@@ -117,7 +117,7 @@ class Block:
             self._attention_output(context), rate * self._architecture.drops_attention_output, "hidden"
         )
         x = self._attention_norm(self._attention_adapter(attended) + x)
-        transformed = self._output(ACTIVATIONS[self._architecture.activation](self._intermediate(x)))
+        transformed = self._output(self._intermediate.activated(x, self._architecture.activation))
         return self._output_norm(self._output_adapter(dropout(transformed, rate, "hidden")) + x)
 
 

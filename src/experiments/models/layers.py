@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from experiments.backend import tf
+from experiments.models import onednn
 from experiments.models.parameters import Initializer, Parameters, ones, truncated_normal, zeros
 
 BERT_INITIALIZER = truncated_normal(0.02)
@@ -24,8 +25,19 @@ class Dense:
         self.bias = parameters.add(f"{name}/bias", [outputs], zeros) if bias else None
 
     def __call__(self, x: Any) -> Any:
-        y = tf.matmul(x, tf.cast(self.kernel, x.dtype))
-        return y if self.bias is None else tf.nn.bias_add(y, tf.cast(self.bias, x.dtype))
+        kernel = tf.cast(self.kernel, x.dtype)
+        if self.bias is None:
+            return tf.matmul(x, kernel)
+        bias = tf.cast(self.bias, x.dtype)
+        if onednn.takes(x):
+            return onednn.dense(x, kernel, bias)
+        # On a CPU, `bias_add` sums its gradient in bfloat16, which soon stops growing.
+        return (tf.add if x.dtype == tf.bfloat16 else tf.nn.bias_add)(tf.matmul(x, kernel), bias)
+
+    def activated(self, x: Any, activation: str) -> Any:
+        if activation == "gelu" and onednn.takes_gelu(x):
+            return onednn.dense_gelu(x, tf.cast(self.kernel, x.dtype), tf.cast(self.bias, x.dtype))
+        return ACTIVATIONS[activation](self(x))
 
 
 class LoraDense:

@@ -10,6 +10,8 @@ from typing import Any
 from experiments.backend import tf
 from experiments.data.pipeline import Batch
 
+TOKEN_MULTIPLE = 16  # oneDNN compiles, and keeps, kernels for every new number of tokens
+
 
 def attention_bias(allowed: Any) -> Any:
     """Added to scores, it gives what is not allowed a probability of exactly zero."""
@@ -60,7 +62,7 @@ class SparseGrid(Grid):
 
 
 class Packing:
-    """One part of a batch. Unless its shape is static, as under XLA, padding is dropped altogether."""
+    """One part of a batch. Unless its shape is static, as under XLA, nearly all padding is dropped."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
@@ -72,8 +74,10 @@ class Packing:
         first_slots = batch["offset_rows"] * self._width + batch["offset_columns"]
         self.starts = first_slots  # [N] each feature's first token
         if self.is_compact:
-            flat = tf.reshape(self._owners, [-1])
-            used = (flat > 0) | (tf.range(tf.size(flat)) == 0)  # a part that is all filler keeps one token
+            is_real = tf.reshape(self._owners, [-1]) > 0
+            count = tf.reduce_sum(tf.cast(is_real, tf.int32))
+            missing = tf.maximum(count + -count % TOKEN_MULTIPLE, TOKEN_MULTIPLE) - count
+            used = is_real | (tf.cumsum(tf.cast(~is_real, tf.int32)) <= missing)
             self._slots = tf.cast(tf.where(used)[:, 0], tf.int32)
             self._token_in_slot = tf.cumsum(tf.cast(used, tf.int32)) - 1
             self.starts = tf.gather(self._token_in_slot, first_slots)
@@ -98,8 +102,9 @@ class Packing:
 
     def feature_rows(self, x: Any) -> tuple[Any, Any]:
         """A compact `[T, H]` as `[N, W, H]`, and the bias `[N, 1, W]` that hides the padding."""
-        owners = tf.maximum(self.flat("owners") - 1, 0)
-        grid = SparseGrid(self._feature_tokens, owners, self.flat("positions"), heads=1)
+        owners = self.flat("owners")
+        x *= tf.cast(owners > 0, x.dtype)[:, None]  # padding has no place there, and must get no gradient
+        grid = SparseGrid(self._feature_tokens, tf.maximum(owners - 1, 0), self.flat("positions"), heads=1)
         return tf.squeeze(grid.split(x), axis=1), attention_bias(self.feature_mask[:, None, :])
 
     @cached_property
