@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from experiments import composition
 from experiments.backend import keras, tf
 from experiments.data import pipeline
 from experiments.data.plan import Batching, Plan
@@ -10,12 +11,14 @@ from experiments.models import layers, onednn
 from experiments.models.attention import attend
 from experiments.models.packing import TOKEN_MULTIPLE, Packing, attention_bias
 from experiments.models.parameters import Parameters
+from experiments.training import strategies
 
 from gradients import loss_and_gradients, with_any_shape
 from support import prepared_for, task_for
 
 PAIRS = 600  # enough for a sum in bfloat16 to stop growing
 ONE_ROUNDING = 2**-8
+needs_onednn = pytest.mark.skipif(not onednn.has_bfloat16(), reason="needs oneDNN and AVX-512")
 
 
 @pytest.fixture(autouse=True)
@@ -30,13 +33,13 @@ def rounded(*shape):
 
 def fused(function, **inputs):
     def checked(inputs):
-        if not onednn.takes(next(iter(inputs.values()))):
-            pytest.skip("oneDNN has no bfloat16 here")
+        assert onednn.takes(next(iter(inputs.values())))
         return tf.cast(function(**inputs), tf.float32)
 
     return with_any_shape(checked, inputs)(inputs)
 
 
+@needs_onednn
 @pytest.mark.parametrize("task", ["classify", "translate"])
 def test_every_gradient_of_a_large_batch_is_near_that_in_float32(task, two_layers, tmp_path):
     texts = [f"{'the old bridge ' * (1 + n * n % 7)}{'a dog ' * (n % 3)}".strip() for n in range(PAIRS)]
@@ -66,6 +69,7 @@ def test_every_gradient_of_a_large_batch_is_near_that_in_float32(task, two_layer
                 assert error <= 0.06 * np.linalg.norm(exact[name]), (name, dynamic)
 
 
+@needs_onednn
 @pytest.mark.parametrize("tokens", [1, 16, 50])
 def test_a_fused_dense_layer_with_gelu_rounds_only_once(tokens):
     parameters, x = Parameters({}, seed=0), rounded(tokens, 24)
@@ -77,6 +81,7 @@ def test_a_fused_dense_layer_with_gelu_rounds_only_once(tokens):
     np.testing.assert_allclose(ours, exact, rtol=ONE_ROUNDING, atol=1e-5)
 
 
+@needs_onednn
 @pytest.mark.parametrize(("rows", "heads", "width"), [(1, 1, 1), (1, 3, 8), (3, 3, 3), (5, 2, 40)])
 def test_fused_attention_equals_the_plain_one(rows, heads, width):
     query, key, value = tf.unstack(rounded(3, rows, heads, width, 4))
@@ -96,3 +101,13 @@ def test_few_numbers_of_tokens_occur():
     found = list(map(with_any_shape(flat_owners, batches[0]), batches))
     assert [np.count_nonzero(owners) for owners in found] == [np.sum(mask) for mask in masks]
     assert {len(owners) / TOKEN_MULTIPLE for owners in found} == {1, 2, 3, 4}
+
+
+def test_without_onednn_bfloat16_is_not_chosen_and_is_warned_of(monkeypatch):
+    warnings = []
+    monkeypatch.setattr(strategies.log, "warning", warnings.append)
+    monkeypatch.setattr(onednn, "has_bfloat16", lambda: False)
+    assert strategies.connect(composition.compose(["strategy=cpu"])).precision == "float32"
+    assert not warnings
+    strategies.connect(composition.compose(["strategy=cpu", "trainer.precision=bfloat16"]))
+    assert "poor gradients" in warnings[0]

@@ -74,7 +74,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--peer-python", required=True, help="of an environment with requirements.txt")
-    parser.add_argument("--laps", type=int, default=3, help="timed ones, after the warm-up")
+    parser.add_argument("--laps", type=int, default=5, help="timed ones, after the warm-up")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {', '.join(unknown)}")

@@ -90,12 +90,13 @@ def _standardize(x: Any, epsilon: float) -> Any:
 
 @tf.custom_gradient
 def gelu(x: Any) -> tuple[Any, Any]:
-    probability = tf.math.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+    scaled = x * math.sqrt(0.5)
+    probability = tf.math.erf(scaled) * 0.5 + 0.5
 
     def backward(dy: Any) -> Any:
         with tf.control_dependencies([dy]):  # or it is computed early, and held through the whole pass
-            log_density = tf.square(x) * -0.5 - 0.5 * math.log(2 * math.pi)
-        return (tf.exp(log_density) * x + probability) * dy
+            log_density = -0.5 * math.log(math.pi) - tf.square(scaled)
+        return (tf.exp(log_density) * scaled + probability) * dy
 
     return x * probability, backward
 

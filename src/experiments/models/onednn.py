@@ -14,15 +14,20 @@ from tensorflow.python.framework import op_def_library, op_def_registry
 from tensorflow.python.util import _pywrap_util_port, _pywrap_utils
 
 
-def takes(x: Any) -> bool:
-    """Only a graph without XLA has a shape that is not static. Exports are in float32."""
+def has_bfloat16() -> bool:
+    """In hardware or emulated. It needs AVX-512, and TF_ENABLE_ONEDNN_OPTS=0 turns it off."""
     return bool(
-        x.dtype == tf.bfloat16
-        and not x.shape.is_fully_defined()
-        and not tf.config.get_visible_devices("GPU")
-        and _pywrap_util_port.IsX86Available()
+        _pywrap_util_port.IsX86Available()
         and _pywrap_util_port.IsMklEnabled()
         and _pywrap_utils.IsDataTypeSupportedByOneDNNOnThisCPU(tf.bfloat16)
+    )
+
+
+def takes(x: Any) -> bool:
+    """Only a graph without XLA has a shape that is not static. Exports are in float32."""
+    is_dynamic = not x.shape.is_fully_defined()
+    return (
+        x.dtype == tf.bfloat16 and is_dynamic and not tf.config.get_visible_devices("GPU") and has_bfloat16()
     )
 
 

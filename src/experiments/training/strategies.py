@@ -10,7 +10,9 @@ import numpy as np
 
 from experiments.backend import quietly, tf
 from experiments.config import Config, StrategyConfig
+from experiments.console import log
 from experiments.errors import UserError
+from experiments.models import onednn
 from experiments.training import preflight
 
 # isort: split
@@ -87,6 +89,11 @@ def connect(config: Config) -> Cluster:
         fast = _has_fast_bfloat16(device, gpus, static)
         slow_somewhere = _summed(strategy, [not fast])[0] if has_peers else not fast
         precision = "float32" if slow_somewhere else "bfloat16"
+    if precision == "bfloat16" and device == "CPU" and not (static or onednn.has_bfloat16()):
+        log.warning(
+            "Without oneDNN, this CPU also adds up in bfloat16, and large batches get poor gradients. "
+            "Use trainer.precision=float32."
+        )
     performance.set_mixed_precision_policy(tf.as_dtype(precision))
     return Cluster(strategy, device, precision, static, preflight.is_chief(settings), has_peers)
 
@@ -150,5 +157,5 @@ def _has_fast_bfloat16(device: str, gpus: Sequence[Any], static: bool) -> bool:
     if device == "CPU":  # XLA does not use a CPU's bfloat16 instructions
         description = Path("/proc/cpuinfo")
         flags = set(description.read_text().split()) if description.exists() else set()
-        return bool(flags & {"avx512_bf16", "amx_bf16"}) and not static
+        return bool(flags & {"avx512_bf16", "amx_bf16"}) and onednn.has_bfloat16() and not static
     return True
