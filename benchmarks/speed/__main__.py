@@ -42,11 +42,14 @@ def heats(workload, prepared, precisions, peer_python, folder):
 
     def transformers(*options):
         command = [peer_python, "-m", "speed.transformers_peer", prepared.peer_file, *options]
-        return Contestant(report.TRANSFORMERS, ", ".join(options) or "defaults", command, bool(options))
+        setting = ", ".join(options) or "defaults"
+        return Contestant(
+            report.TRANSFORMERS, setting, command, may_drop_out=bool(options), is_slow=not options
+        )
 
     def garden(precision):
         command = [sys.executable, "-m", "speed.garden_peer", prepared.peer_file, precision]
-        return Contestant(report.GARDEN, precision, command, may_drop_out=True)
+        return Contestant(report.GARDEN, precision, command, may_drop_out=True, is_slow=True)
 
     fast, slow = precisions
     settings = [(), ("grouped", fast), ("grouped", slow), ("grouped", fast, "compiled")]

@@ -12,6 +12,7 @@ from statistics import median
 
 BENCHMARKS = Path(__file__).parents[1]
 HOPELESS = 1.5  # times the lap of its framework's fastest setting
+SLOW_LAPS = 3
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Contestant:
     setting: str
     command: list[str]
     may_drop_out: bool = False
+    is_slow: bool = False  # and so far behind that fewer laps will do
     laps: list[dict[str, float]] = field(default_factory=list)  # seconds, after the warm-up
     first_steps: list[float] = field(default_factory=list)  # seconds from the command
     peak_bytes: int = 0
@@ -72,10 +74,11 @@ def race(contestants, laps, folder, after_lap):
             contestant.stop()
         else:
             running.append(contestant)
-    for _ in range(laps - 1):
+    for lap in range(1, laps):
         for contestant in running:
-            contestant.run_lap()
-            samples.append(after_lap())
+            if lap < SLOW_LAPS or not contestant.is_slow:
+                contestant.run_lap()
+                samples.append(after_lap())
     for contestant in running:
         contestant.stop()
     return samples

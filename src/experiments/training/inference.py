@@ -18,6 +18,7 @@ from experiments.tasks.base import Model
 from experiments.training.strategies import Cluster
 
 Outputs = dict[str, Any]
+KEPT_TOKENS = 2_000_000  # such a set stays packed between evaluations, in about 40 MB
 
 
 def evaluation_plan(
@@ -82,9 +83,12 @@ class Inference:
         if self._input is None or self._input[0].batching.features is not features:
             cluster = self._cluster
             plan = evaluation_plan(features, self._trainer, self._two_sided, cluster.replicas, cluster.static)
-            batches = (
-                pipeline.dataset(plan) if self._overlaps else pipeline.distributed(plan, cluster.strategy)
-            )
+            if not self._overlaps:
+                batches = pipeline.distributed(plan, cluster.strategy)
+            elif features.lengths.sum() > KEPT_TOKENS:
+                batches = pipeline.dataset(plan)
+            else:
+                batches = pipeline.dataset(plan).cache()
             self._input = plan, batches
         return self._input
 
