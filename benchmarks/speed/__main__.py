@@ -31,7 +31,7 @@ def product_rate(precision):
 
 
 def heats(workload, prepared, precisions, peer_python, folder):
-    """Two, since all would not fit in memory together. The first of `precisions` is the faster one here."""
+    """Three, since all would not fit in memory together. The first of `precisions` is the faster one here."""
 
     def ours(loop):
         settings = f"trainer.loop={loop} trainer.epochs=100 trainer.log_every={workload.steps} fresh=true"
@@ -56,6 +56,11 @@ def heats(workload, prepared, precisions, peer_python, folder):
     return [
         [ours("custom"), *(transformers(*options) for options in settings)],
         [garden(fast), garden(slow), ours("custom"), ours("fit")],
+        [
+            ours("custom"),
+            transformers("grouped", fast, "eager"),
+            transformers("grouped", fast, "eager", "compiled"),
+        ],
     ]
 
 
@@ -63,10 +68,9 @@ def measure(name, precisions, arguments, folder):
     workload, results = WORKLOADS[name], []
     print(workload.title, flush=True)
     prepared = prepare(workload, folder)
-    first, second = heats(workload, prepared, precisions, arguments.peer_python, folder)
-    for heat in (first, second):
+    for heat in heats(workload, prepared, precisions, arguments.peer_python, folder):
         rates = race(heat, arguments.laps, folder, after_lap=lambda: product_rate(precisions[0]))
-        for contestant in first[:2] * MORE_STARTS if name == "tiny" and heat is first else []:
+        for contestant in heat[:2] * MORE_STARTS if name == "tiny" and not results else []:
             contestant.start(folder / "start.log")
             contestant.stop()
         results.append({"product_rates": rates, "rows": [report.row(each, prepared) for each in heat]})

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -34,22 +35,24 @@ def markdown(results):
 
 
 def _leads(workload):
-    first, second = (heat["rows"] for heat in workload["heats"])
-
-    def ratio(rows, split, ours, framework, setting=""):
-        """One of our loops against the best of a framework's settings, within one heat."""
-
-        def best(framework, setting):
-            return max(r[split] for r in rows if r["framework"] == framework and setting in r["setting"])
-
-        return f"{best(OURS, ours) / best(framework, setting):.2f}"
+    def ratio(split, ours, framework, setting=""):
+        """One of our loops against the best of a framework's settings, each within its own heat."""
+        ratios = [
+            mine[split] / other[split]
+            for heat in workload["heats"]
+            for mine, other in product(heat["rows"], repeat=2)
+            if (mine["framework"], mine["setting"]) == (OURS, ours)
+            and other["framework"] == framework
+            and setting in other["setting"]
+        ]
+        return f"{min(ratios):.2f}"
 
     return {
         "Workload": workload["title"],
-        "Training / Transformers": ratio(first, "train", "custom", TRANSFORMERS),
-        "Training / Model Garden": ratio(second, "train", "custom", GARDEN),
-        "Evaluation / Transformers": ratio(first, "eval", "custom", TRANSFORMERS),
-        "`fit` / `custom`": ratio(second, "train", "fit", OURS, "custom"),
+        "Training / Transformers": ratio("train", "custom", TRANSFORMERS),
+        "Training / Model Garden": ratio("train", "custom", GARDEN),
+        "Evaluation / Transformers": ratio("eval", "custom", TRANSFORMERS),
+        "`fit` / `custom`": ratio("train", "fit", OURS, "custom"),
     }
 
 

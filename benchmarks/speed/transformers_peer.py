@@ -1,4 +1,4 @@
-"""Transformers' Trainer on a workload's features. `... FEATURES.json [grouped] [bfloat16] [compiled]`"""
+"""Transformers' Trainer on a workload's features. `... FEATURES.json [grouped] [bfloat16] [eager] [compiled]`"""
 
 import json
 import sys
@@ -25,11 +25,12 @@ class TakeTurns(transformers.TrainerCallback):
 
 def main(path, *options):
     work = json.loads(Path(path).read_text())
+    attention = {"attn_implementation": "eager"} if "eager" in options else {}
     if work["spans"]:
-        model = transformers.AutoModelForQuestionAnswering.from_pretrained(work["source"])
+        model = transformers.AutoModelForQuestionAnswering.from_pretrained(work["source"], **attention)
         model.resize_token_embeddings(work["vocabulary"], mean_resizing=False)
     else:
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(work["source"])
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(work["source"], **attention)
 
     def examples(split):
         names = ["start_positions", "end_positions"] if work["spans"] else ["label"]
