@@ -1,4 +1,7 @@
-"""Transformers' Trainer on a workload's features. `... FEATURES.json [grouped] [bfloat16] [eager] [compiled]`"""
+"""Transformers' Trainer on a workload's features.
+
+`... FEATURES.json [grouped] [bfloat16] [eager] [compiled]`
+"""
 
 import json
 import sys
