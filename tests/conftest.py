@@ -24,6 +24,14 @@ def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def float32():
+    """The policy is global, and an earlier test may have set another."""
+    from experiments.backend import keras  # after the threads are limited
+
+    keras.mixed_precision.set_global_policy("float32")
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(os.environ.get("EXPERIMENTS_TEST_DATA", ROOT.parent / "shared/data")).resolve()

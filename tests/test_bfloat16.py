@@ -21,12 +21,6 @@ ONE_ROUNDING = 2**-8
 needs_onednn = pytest.mark.skipif(not onednn.has_bfloat16(), reason="needs oneDNN and AVX-512")
 
 
-@pytest.fixture(autouse=True)
-def float32_afterwards():
-    yield
-    keras.mixed_precision.set_global_policy("float32")
-
-
 def rounded(*shape):
     return tf.cast(np.random.default_rng(shape).normal(size=shape), tf.bfloat16)
 

@@ -34,11 +34,6 @@ REFERENCE_MODELS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def float32():
-    keras.mixed_precision.set_global_policy("float32")
-
-
 @pytest.mark.parametrize("source", REFERENCE_MODELS)
 def test_tokens_and_outputs_equal_transformers(source, data):
     cases = json.loads((data.parent / "reference/encoders.json").read_text())[source]

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import experiments
 from experiments import UserError
-from experiments.backend import keras, tf
+from experiments.backend import tf
 from experiments.data import pipeline
 from experiments.export.verification import random_tokens
 from experiments.models import tf_checkpoints
@@ -33,11 +33,6 @@ SIZES = {
     "inner_dim": 20,
     "max_sequence_length": 64,
 }
-
-
-@pytest.fixture(autouse=True)
-def float32():
-    keras.mixed_precision.set_global_policy("float32")
 
 
 def randomized(encoder):

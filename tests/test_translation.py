@@ -9,7 +9,7 @@ from official.legacy.transformer import metrics as garden_metrics
 
 import experiments
 from experiments import Interrupted, UserError
-from experiments.backend import keras, tf
+from experiments.backend import tf
 from experiments.data import pipeline
 from experiments.data.plan import Batching, Plan
 from experiments.models.dropout import NO_DROPOUT
@@ -135,7 +135,6 @@ def test_replicas_under_xla_equal_one_device(trained, toy_training, tmp_path):
 
 
 def test_the_packed_loss_is_model_gardens_on_the_padded_batch():
-    keras.mixed_precision.set_global_policy("float32")
     task = task_for(*SMALL, "data=sample", "task.vocab_size=150")
     features = prepared_for(task)["train"]
     model = task.build_model(Parameters({}, seed=0))
