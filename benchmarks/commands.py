@@ -19,8 +19,8 @@ GLUE = f"data.path={DATA / 'glue'}"
 IMDB = f"data.path={DATA / 'imdb/aclImdb_v1.tar.gz'}"
 
 
-def command(*overrides):
-    return [sys.executable, "-m", "experiments", f"output_dir={OUTPUTS}", *map(str, overrides)]
+def command(*overrides, output_dir=OUTPUTS):
+    return [sys.executable, "-m", "experiments", f"output_dir={output_dir}", *map(str, overrides)]
 
 
 def call(*overrides):

@@ -42,6 +42,7 @@ TRAINED = {
         0.739,
     ),
     "mrpc_bert_base": (f"recipe=glue_bert_base {GLUE} task.name=mrpc", 1, "eval", "accuracy", 0.8407),
+    "mrpc_bert_base_f1": (f"recipe=glue_bert_base {GLUE} task.name=mrpc", 1, "eval", "f1", 0.8885),
     "multi30k": (f"recipe=multi30k data.path={DATA / 'multi30k'}", 1, "test", "bleu", 28),
 }
 PUBLISHED = "model.source=distilbert/distilbert-base"

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import sys
 import tempfile
 import time
@@ -10,13 +11,12 @@ from statistics import median
 
 from experiments.backend import tf
 
-from commands import OUTPUTS
+import commands
 from speed import report
-from speed.race import Contestant, race
+from speed.race import Contestant, race, race_starts
 from speed.workloads import WORKLOADS, prepare
 
 PRODUCT_SIZE = 3072
-MORE_STARTS = 4  # of the workload whose start-up has a target
 
 
 def product_rate(precision):
@@ -35,10 +35,8 @@ def heats(workload, prepared, precisions, peer_python, folder):
 
     def ours(loop):
         settings = f"trainer.loop={loop} trainer.epochs=100 trainer.log_every={workload.steps} fresh=true"
-        command = [sys.executable, "-m", "experiments", *prepared.overrides, *settings.split()]
-        return Contestant(
-            report.OURS, loop, [*command, "trainer.callbacks=[speed.ours.TakeTurns]", f"output_dir={folder}"]
-        )
+        overrides = [*prepared.overrides, *settings.split(), "trainer.callbacks=[speed.ours.TakeTurns]"]
+        return Contestant(report.OURS, loop, commands.command(*overrides, output_dir=folder))
 
     def transformers(*options):
         command = [peer_python, "-m", "speed.transformers_peer", prepared.peer_file, *options]
@@ -68,11 +66,10 @@ def measure(name, precisions, arguments, folder):
     workload, results = WORKLOADS[name], []
     print(workload.title, flush=True)
     prepared = prepare(workload, folder)
-    for heat in heats(workload, prepared, precisions, arguments.peer_python, folder):
+    for number, heat in enumerate(heats(workload, prepared, precisions, arguments.peer_python, folder)):
         rates = race(heat, arguments.laps, folder, after_lap=lambda: product_rate(precisions[0]))
-        for contestant in heat[:2] * MORE_STARTS if name == "tiny" and not results else []:
-            contestant.start(folder / "start.log")
-            contestant.stop()
+        if (name, number) == ("tiny", 0):  # the target for start-up: ours against the Trainer's defaults
+            race_starts(heat[:2], folder)
         results.append({"product_rates": rates, "rows": [report.row(each, prepared) for each in heat]})
     return {"title": workload.title, "features": prepared.features, "heats": results}
 
@@ -85,14 +82,15 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {', '.join(unknown)}")
+    logging.disable(logging.WARNING)  # preparing would warn that laps evaluate what they train on
     rates = {precision: product_rate(precision) for precision in ("float32", "bfloat16")}
     precisions = sorted(rates, key=rates.get, reverse=True)
     results = {"machine": report.machine(rates), "workloads": {}}
-    OUTPUTS.mkdir(parents=True, exist_ok=True)
+    commands.OUTPUTS.mkdir(parents=True, exist_ok=True)
     for name in arguments.workloads:
-        with tempfile.TemporaryDirectory(dir=OUTPUTS) as folder:
+        with tempfile.TemporaryDirectory(dir=commands.OUTPUTS) as folder:
             results["workloads"][name] = measure(name, precisions, arguments, Path(folder))
-        (OUTPUTS / "speed.json").write_text(json.dumps(results, indent=1))
+        (commands.OUTPUTS / "speed.json").write_text(json.dumps(results, indent=1))
     print(report.markdown(results))
 
 

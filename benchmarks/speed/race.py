@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-BENCHMARKS = Path(__file__).parents[1]
+from commands import ROOT
+
 HOPELESS = 1.5  # times the lap of its framework's fastest setting
 SLOW_LAPS = 3
+MORE_STARTS = 4
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Contestant:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                cwd=BENCHMARKS,
+                cwd=ROOT / "benchmarks",
                 env=os.environ | {"HF_HUB_OFFLINE": "1", "TF_USE_LEGACY_KERAS": "1"},
             )
         self.first_steps.append(self._finished_lap()["first_step"] - began)
@@ -67,9 +69,8 @@ def race(contestants, laps, folder, after_lap):
         contestant.start(folder / f"{number}.log")
         contestant.run_lap()
         samples.append(after_lap())
-        print(
-            f"  {contestant.framework}, {contestant.setting}: {contestant.laps[0]['train']:.1f} s", flush=True
-        )
+        seconds = contestant.seconds("train")
+        print(f"  {contestant.framework}, {contestant.setting}: trains a lap in {seconds:.1f} s", flush=True)
         if _is_hopeless(contestant, running):
             contestant.stop()
         else:
@@ -82,6 +83,13 @@ def race(contestants, laps, folder, after_lap):
     for contestant in running:
         contestant.stop()
     return samples
+
+
+def race_starts(contestants, folder):
+    """Times the first step again, in turn."""
+    for contestant in contestants * MORE_STARTS:
+        contestant.start(folder / "start.log")
+        contestant.stop()
 
 
 def _is_hopeless(contestant, others):

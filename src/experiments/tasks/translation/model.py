@@ -88,7 +88,7 @@ class Translator:
             decoded = self._decode_rows(batch)
         finally:
             _DROPOUT.reset(restore)
-        # The output layer is the widest, so it sees only real tokens.
+        # The output layer is the widest, so it skips the padding.
         packing = Packing(_target_side(batch))
         table = tf.cast(self.garden.embedding_lookup.embeddings, decoded.dtype)
         logits = tf.cast(tf.matmul(packing.without_padding(decoded), table, transpose_b=True), tf.float32)
