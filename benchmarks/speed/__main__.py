@@ -30,7 +30,7 @@ def product_rate(precision):
     return 2 * PRODUCT_SIZE**3 / median(seconds)
 
 
-def heats(workload, prepared, precisions, peer_python, folder):
+def heats(workload, prepared, precisions, arguments, folder):
     """Three, since all would not fit in memory together. The first of `precisions` is the faster one here."""
 
     def ours(loop):
@@ -39,7 +39,7 @@ def heats(workload, prepared, precisions, peer_python, folder):
         return Contestant(report.OURS, loop, commands.command(*overrides, output_dir=folder))
 
     def transformers(*options):
-        command = [peer_python, "-m", "speed.transformers_peer", prepared.peer_file, *options]
+        command = [arguments.peer_python, "-m", "speed.transformers_peer", prepared.peer_file, *options]
         setting = ", ".join(options) or "defaults"
         return Contestant(
             report.TRANSFORMERS, setting, command, may_drop_out=bool(options), is_slow=not options
@@ -49,6 +49,8 @@ def heats(workload, prepared, precisions, peer_python, folder):
         command = [sys.executable, "-m", "speed.garden_peer", prepared.peer_file, precision]
         return Contestant(report.GARDEN, precision, command, may_drop_out=True, is_slow=True)
 
+    if arguments.loops_only:
+        return [[ours("custom"), ours("fit")]]
     fast, slow = precisions
     settings = [(), ("grouped", fast), ("grouped", slow), ("grouped", fast, "compiled")]
     return [
@@ -66,7 +68,7 @@ def measure(name, precisions, arguments, folder):
     workload, results = WORKLOADS[name], []
     print(workload.title, flush=True)
     prepared = prepare(workload, folder)
-    for number, heat in enumerate(heats(workload, prepared, precisions, arguments.peer_python, folder)):
+    for number, heat in enumerate(heats(workload, prepared, precisions, arguments, folder)):
         rates = race(heat, arguments.laps, folder, after_lap=lambda: product_rate(precisions[0]))
         if (name, number) == ("tiny", 0):  # the target for start-up: ours against the Trainer's defaults
             race_starts(heat[:2], folder)
@@ -79,6 +81,7 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--peer-python", required=True, help="of an environment with requirements.txt")
     parser.add_argument("--laps", type=int, default=5, help="timed ones, after the warm-up")
+    parser.add_argument("--loops-only", action="store_true", help="race only `fit` against `custom`")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {', '.join(unknown)}")

@@ -45,7 +45,7 @@ def _leads(workload):
             and other["framework"] == framework
             and setting in other["setting"]
         ]
-        return f"{min(ratios):.2f}"
+        return f"{min(ratios):.2f}" if ratios else ""
 
     return {
         "Workload": workload["title"],
