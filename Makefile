@@ -62,7 +62,7 @@ install-tpu-check: install
 	$(INSTALL) -e '.[tpu-check]'
 
 docs: install
-	$(BIN)/python -m experiments.app.reference > docs/keys.md
+	$(BIN)/python -m experiments.commands.reference > docs/keys.md
 
 lock: $(UV)
 	$(UV) pip compile --quiet --native-tls --no-header --no-annotate --python-version 3.11.4 --extra dev \

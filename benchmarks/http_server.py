@@ -23,7 +23,7 @@ def serve_pipeline(folder):
     import transformers
     import uvicorn
 
-    from experiments.app.serving import inference_api, routes
+    from experiments.serving import inference_api, routes
 
     pipeline = transformers.pipeline("text-classification", folder, device="cpu", top_k=None)
 

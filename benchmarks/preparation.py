@@ -15,8 +15,9 @@ REVIEWS_PER_PAGE = 30
 
 def nq(folder):
     """On pages made of different IMDB reviews: repeating a few real pages would flatter the word cache."""
-    from experiments.app import composition, runner
+    from experiments.commands import composition
     from experiments.core.backend import tf  # noqa: F401  # neither side's time includes this import
+    from experiments.modes import runner
 
     # isort: split
     from official.nlp.tools.tokenization import FullTokenizer

@@ -1,7 +1,8 @@
 """The share of real tokens in a static step on eight replicas, at each task's defaults."""
 
-from experiments.app import composition, setup
-from experiments.data.plan import Batching, Plan
+from experiments.commands import composition
+from experiments.features.plan import Batching, Plan
+from experiments.modes import setup
 from experiments.tasks import splits
 
 from commands import DATA, GLUE, IMDB

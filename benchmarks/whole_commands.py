@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from experiments.app import composition
+from experiments.commands import composition
 
 from commands import DATA, GLUE, ROOT, command
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments.app import composition, runner
+from experiments.commands import composition
+from experiments.modes import runner
 from experiments.runs.folder import Run
 from experiments.tasks import datasets, splits
 

@@ -15,9 +15,9 @@ import pytest
 
 import experiments
 from experiments import compare
-from experiments.app import composition, reference
+from experiments.commands import composition, reference
 
-from serving import served
+from server_client import served
 from support import ROOT, SAMPLES, run_command
 from toy_models import write_toy_bert
 

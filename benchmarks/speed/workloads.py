@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.app import composition, runner
+from experiments.commands import composition
 from experiments.core.backend import tf
+from experiments.modes import runner
 from experiments.tasks import splits
 from experiments.tasks.ner import conll
 

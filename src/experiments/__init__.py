@@ -10,7 +10,7 @@ from experiments.core.errors import Interrupted, RunFailed, UserError
 from experiments.core.former_modules import FormerModules
 
 if TYPE_CHECKING:
-    from experiments.app.api import Result, TrainedModel, load, results, run, run_study, sweep
+    from experiments.api import Result, TrainedModel, load, results, run, run_study, sweep
 
 __all__ = [
     "Interrupted",
@@ -32,6 +32,6 @@ def __getattr__(name: str) -> object:
     """Imports the API on first use, so that the commands start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'experiments' has no attribute {name!r}")
-    from experiments.app import api
+    from experiments import api
 
     return getattr(api, name)

@@ -9,10 +9,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from experiments.app import catalogue, composition
-from experiments.app.command import Command
-from experiments.app.hydra_errors import short_errors
-from experiments.app.shutdown import exit_with_status
+from experiments.commands import catalogue, composition
+from experiments.commands.command import Command
+from experiments.commands.hydra_errors import short_errors
+from experiments.core.shutdown import exit_with_status
 
 # Run once Hydra has returned: it would put a line of its own before any error.
 _plain_command: list[tuple[DictConfig, HydraConf]] = []
@@ -22,7 +22,7 @@ def job(composed: DictConfig) -> object:
     """What Hydra calls for each job of a sweep, and once for a plain command."""
     hydra_node = HydraConfig.get()
     if hydra_node.mode == RunMode.MULTIRUN:
-        from experiments.app.sweeps import jobs
+        from experiments.sweeps import jobs
 
         return jobs.run_job(composed)
     _plain_command.append((composed, hydra_node))
@@ -34,7 +34,7 @@ def main() -> None:
     if flags and flags <= {"--help", "-h"}:
         print(catalogue.help_text(), end="")
         for task in (text.removeprefix("task=") for text in sys.argv[1:] if text.startswith("task=")):
-            from experiments.app import reference
+            from experiments.commands import reference
 
             print(f"\n{reference.help_for(task)}", end="")
         return
@@ -53,7 +53,7 @@ def main() -> None:
         hydra.main(f"pkg://{catalogue.CONFIG_MODULE}", config_name, version_base="1.3")(job)()
         configs = [composition.to_config(*each) for each in _plain_command]
     for config in configs:
-        from experiments.app import runner
+        from experiments.modes import runner
 
         runner.run_and_print(config)
 

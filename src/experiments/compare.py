@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Callable
 
 from experiments.analysis import comparison, reports
-from experiments.app.shutdown import exit_with_status
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.ownership import write_named
+from experiments.core.shutdown import exit_with_status
 
 FORMATS = ("json", "csv", "markdown", "latex")
 
@@ -54,7 +54,7 @@ def main() -> None:
     arguments = _arguments()
     method = f"as_{arguments.format or 'text'}"
     if arguments.on:
-        from experiments.app.on_gold import compare_on
+        from experiments.modes.on_gold import compare_on
 
         overrides = [each for each in arguments.folders if "=" in each and not storage.exists(each)]
         models = [each for each in arguments.folders if each not in overrides]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from experiments.config.schema import TaskSettings
 from experiments.core.metrics import Metric
-from experiments.data.examples import Encoded, Skipped, Split
-from experiments.data.layout import Field, Layout
+from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.features.layout import Field, Layout
 from experiments.models.families.bert import Bert
 from experiments.models.family import Family
 from experiments.tasks.encoder_task import EncoderTask
@@ -19,7 +19,7 @@ from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.task import ClassificationTask
 
 if TYPE_CHECKING:
-    from experiments.data.pipeline import from_padded
+    from experiments.features.pipeline import from_padded
     from experiments.kernels.dropout import NO_DROPOUT
     from experiments.models.layers import Dense, LayerNorm
     from experiments.models.packing import Packing
@@ -31,7 +31,7 @@ _WITH_TENSORFLOW = {
     "NO_DROPOUT": "experiments.kernels.dropout",
     "Packing": "experiments.models.packing",
     "Role": "experiments.models.parameters",
-    "from_padded": "experiments.data.pipeline",
+    "from_padded": "experiments.features.pipeline",
 }
 
 __all__ = [

@@ -2,9 +2,9 @@
 
 import argparse
 
-from experiments.app.shutdown import exit_with_status
 from experiments.core.console import printable
 from experiments.core.errors import RunFailed, UserError
+from experiments.core.shutdown import exit_with_status
 
 
 def main() -> None:
@@ -16,8 +16,8 @@ def main() -> None:
     parser.add_argument("--plan", action="store_true", help="list the jobs, and train nothing")
     parser.add_argument("--config-dir", metavar="FOLDER", help="holds tasks, models or recipes of your own")
     arguments = parser.parse_intermixed_args()
-    from experiments.app.studies import running
-    from experiments.app.sweeps.launching import raise_for
+    from experiments.studies import running
+    from experiments.sweeps.launching import raise_for
 
     with running.opened(arguments.file, arguments.overrides, arguments.config_dir) as study:
         if arguments.plan:

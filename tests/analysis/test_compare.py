@@ -9,7 +9,7 @@ import pytest
 
 import experiments
 from experiments.analysis import bootstrap, records, tuning
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.core.metrics import ExampleStatistics
 from experiments.runs.folder import Run
 from experiments.runs.identity import comparable_settings

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 import experiments
 from experiments import compare
 
-from serving import served
+from server_client import served
 from support import BROWSER_FLAGS
 
 pytestmark = pytest.mark.browser

@@ -66,9 +66,9 @@ def test_files_are_whole_and_need_no_access_to_the_bucket_itself(client, bucket)
 
 
 PREPARATION = """
-from experiments.data import preparation
-from experiments.data.examples import Encoded
-from experiments.data.layout import Layout
+from experiments.features import preparation
+from experiments.datasets.examples import Encoded
+from experiments.features.layout import Layout
 
 sharder = preparation.Sharder(lambda numbers: [Encoded([{"tokens": numbers}])], Layout(), shard_size=1)
 assert len(preparation.prepare("gs://bucket/features", "", lambda: range(48), sharder)) == 48

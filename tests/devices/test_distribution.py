@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 import experiments
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.core.backend import tf
 from experiments.devices import strategies
 from experiments.devices.cluster import connect

@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
-from experiments.app import setup
 from experiments.core.backend import tf
-from experiments.data import pipeline
 from experiments.devices.cluster import connect
+from experiments.features import pipeline
+from experiments.modes import setup
 from experiments.tasks import splits
 from experiments.training.learner import Learner
 from experiments.training.session import Session

@@ -10,7 +10,7 @@ import tokenizers
 import experiments
 from experiments import RunFailed, UserError
 from experiments.core.backend import tf
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.export import verification
 from experiments.export.formats import huggingface
 from experiments.export.text_input import TextInput

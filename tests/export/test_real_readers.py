@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import experiments
-from experiments.app import composition, setup
+from experiments.commands import composition
 from experiments.core.backend import tf
-from experiments.data.examples import Split
-from experiments.data.pipeline import from_padded
+from experiments.datasets.examples import Split
 from experiments.export import verification
+from experiments.features.pipeline import from_padded
+from experiments.modes import setup
 from experiments.tasks import splits
 
 from support import built, in_peer, task_for

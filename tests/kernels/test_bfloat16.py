@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.core.backend import keras, tf
-from experiments.data import pipeline
-from experiments.data.plan import Batching, Plan
 from experiments.devices import precision
 from experiments.devices.cluster import connect
+from experiments.features import pipeline
+from experiments.features.plan import Batching, Plan
 from experiments.kernels import onednn
 from experiments.kernels.attention import attend, attention_bias
 from experiments.models import layers

@@ -5,10 +5,10 @@ import pytest
 
 from experiments.config.schema import TuningConfig
 from experiments.core.backend import keras, tf
-from experiments.data import pipeline
-from experiments.data.examples import Split
-from experiments.data.plan import Batching, Plan
+from experiments.datasets.examples import Split
 from experiments.export.verification import padded, padded_features
+from experiments.features import pipeline
+from experiments.features.plan import Batching, Plan
 from experiments.kernels import pointwise
 from experiments.kernels.attention import attend, attention_bias
 from experiments.kernels.dropout import NO_DROPOUT, Dropout

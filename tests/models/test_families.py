@@ -11,8 +11,8 @@ from safetensors.numpy import load_file
 import experiments
 from experiments import UserError
 from experiments.core.backend import tf
-from experiments.data import pipeline
 from experiments.export.verification import padded
+from experiments.features import pipeline
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.models import huggingface
 from experiments.models.encoder import Encoder

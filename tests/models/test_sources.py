@@ -13,8 +13,8 @@ import experiments
 from experiments import UserError
 from experiments.core.backend import tf
 from experiments.core.console import start_logging
-from experiments.data import pipeline
 from experiments.export.verification import random_tokens
+from experiments.features import pipeline
 from experiments.kernels.dropout import NO_DROPOUT
 from experiments.models import tf_checkpoints, tokenizer_files
 from experiments.models.packing import Packing

@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 from experiments import UserError
-from experiments.data.examples import Skipped
+from experiments.datasets.examples import Skipped
 from experiments.tasks import splits
 from experiments.tasks.classify import stated_labels
 from experiments.tasks.text_labels.kinds import kind_of

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from experiments import UserError
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.readers import tables
 from experiments.readers.columns import Columns
 

@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from experiments import UserError
 from experiments.core.console import start_logging
-from experiments.data.examples import Skipped
+from experiments.datasets.examples import Skipped
 from experiments.tasks.ner import tags
 
 from support import examples_of, task_for

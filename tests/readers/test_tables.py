@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from experiments import UserError
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.readers import archives, tables, text
 from experiments.readers.columns import Columns
 

@@ -185,7 +185,7 @@ def test_a_whole_run_with_every_path_in_a_bucket(toy, short, monkeypatch, tmp_pa
     with pytest.raises(Interrupted):
         experiments.run(*arguments, disturb(7, "SIGTERM"))
     with monkeypatch.context() as patch:
-        patch.setattr("experiments.data.preparation._fill", pytest.fail)
+        patch.setattr("experiments.features.preparation._fill", pytest.fail)
         result = experiments.run(*arguments, "export=true")
     assert_equal_runs(Run(result.run), short)
     assert b"Resuming from step 7" in storage.read_bytes(f"{result.run}/run.log")

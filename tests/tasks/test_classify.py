@@ -13,7 +13,7 @@ from sklearn import metrics as sklearn_metrics
 import experiments
 from experiments import UserError
 from experiments.core import escaping
-from experiments.data.examples import Skipped
+from experiments.datasets.examples import Skipped
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import SCORE, Labels
 from experiments.tasks.text_labels.numbers import parse_score

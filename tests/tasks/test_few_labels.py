@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import experiments
 from experiments import UserError
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.core.backend import tf
 from experiments.runs.result import HEAD_ESTIMATE
 from experiments.tasks.classify import stated_labels
@@ -22,7 +22,7 @@ from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.pool_fitting import PoolFitting, where_it_helps
 
-from serving import post, served
+from server_client import post, served
 from support import SAMPLES, jsonl
 
 

@@ -12,7 +12,7 @@ from seqeval import scheme
 
 import experiments
 from experiments import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.tasks.ner import documents, tags
 from experiments.tasks.ner.scorer import NerScorer
 

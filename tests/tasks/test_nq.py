@@ -14,8 +14,8 @@ from pyarrow import parquet
 import experiments
 from experiments import UserError
 from experiments.core.backend import tf
-from experiments.data.examples import Split
-from experiments.data.features import Features
+from experiments.datasets.examples import Split
+from experiments.features.features import Features
 from experiments.tasks.nq import decoding, pages, scoring
 from experiments.tasks.nq.featurizer import GOLD_DROPPED, AnswerType, NqFeaturizer
 from experiments.tasks.nq.markers import MARKERS

@@ -6,7 +6,7 @@ import pytest
 from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
 import experiments
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.tasks.qa import text_marks
 
 from support import SAMPLES, examples_of, fitted_to_data, jsonl, last_weights, task_for

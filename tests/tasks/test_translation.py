@@ -9,11 +9,12 @@ from official.legacy.transformer import metrics as garden_metrics
 
 import experiments
 from experiments import Interrupted, UserError
-from experiments.app import composition, setup
+from experiments.commands import composition
 from experiments.core.backend import tf
-from experiments.data import pipeline
-from experiments.data.plan import Batching, Plan
+from experiments.features import pipeline
+from experiments.features.plan import Batching, Plan
 from experiments.kernels.dropout import NO_DROPOUT
+from experiments.modes import setup
 from experiments.runs.folder import Run
 from experiments.tasks.translate.scorer import BleuScorer
 

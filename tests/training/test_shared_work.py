@@ -7,10 +7,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import experiments
-from experiments.app import composition, learners, runner
-from experiments.app.sweeps import progress
+from experiments.commands import composition
 from experiments.devices import global_settings
 from experiments.models.split_vocabulary import WORDS
+from experiments.modes import learners, runner
+from experiments.sweeps import progress
 from experiments.training.step import TrainStep
 
 from support import largest_gap, last_weights

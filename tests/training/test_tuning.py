@@ -6,7 +6,7 @@ import pytest
 
 import experiments
 from experiments import UserError
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.config.names import locate
 from experiments.core.backend import tf
 from experiments.models.parameters import Parameters, count, zeros

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from experiments.app import composition
+from experiments.commands import composition
 from experiments.core.backend import tf
 from experiments.models import losses
 from experiments.runs.folder import Run

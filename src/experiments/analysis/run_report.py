@@ -16,7 +16,7 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.core.metrics import ExampleStatistics, Metric, describe_scores
 from experiments.core.ownership import OutputFolder
-from experiments.data.examples import digest_of
+from experiments.datasets.examples import digest_of
 from experiments.runs import migrations
 from experiments.runs.account import Account
 from experiments.runs.folder import TRAINING_DIGESTS, Run

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from experiments.core.errors import UserError
-from experiments.data import padding, summary
-from experiments.data.examples import Encoded, Skipped, Split, digest_of
-from experiments.data.layout import FIRST_SEGMENT_LENGTH, Feature
+from experiments.datasets.examples import Encoded, Skipped, Split, digest_of
+from experiments.features import padding, summary
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
 from experiments.tasks.evaluation import Decoded
 from experiments.tasks.protocols import FittedTask, Outputs
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from experiments.core.errors import RunFailed
-from experiments.data.examples import Encoded, Skipped
-from experiments.data.padding import padded
+from experiments.datasets.examples import Encoded, Skipped
+from experiments.features.padding import padded
 from experiments.models.backbone import TrainedHead
 
 TOLERANCE = 1e-3

@@ -1,8 +1,8 @@
 """A strategy's input, without the threads that tune it."""
 
 from experiments.core.backend import Dataset, Strategy, tf
-from experiments.data import pipeline
-from experiments.data.plan import Plan
+from experiments.features import pipeline
+from experiments.features.plan import Plan
 
 # isort: split
 from tensorflow.python.data.ops import multi_device_iterator_ops

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar, cast
 
 from experiments.core.backend import Tensor, tf
-from experiments.data.pipeline import Batch, compaction
+from experiments.features.pipeline import Batch, compaction
 from experiments.kernels import portable
 from experiments.kernels.attention import attention_bias
 from experiments.kernels.grids import Grid, SparseGrid, take

@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.config.schema import DataConfig
 from experiments.core import fingerprints, storage
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.runs.account import Account
 from experiments.runs.folder import UNLABELLED_DIGESTS
 from experiments.runs.result import account_in

@@ -17,10 +17,11 @@ from experiments.config.schema import Config
 from experiments.core import fingerprints, source_code, storage
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
-from experiments.data import preparation, splitter
-from experiments.data.examples import Share, Skipped, Split
-from experiments.data.features import Features
-from experiments.data.splitter import Division, Splitter
+from experiments.datasets import splitter
+from experiments.datasets.examples import Share, Skipped, Split
+from experiments.datasets.splitter import Division, Splitter
+from experiments.features import preparation
+from experiments.features.features import Features
 from experiments.readers import text
 from experiments.tasks.protocols import AnyReader, E, Featurizer, Reader, S
 from experiments.tasks.survey import Survey, splitter_of, survey_of
@@ -31,7 +32,7 @@ MAX_RECENT = 8
 _recent: dict[str, Any] = {}
 
 # Whole packages, since any module of theirs may have a hand in an entry. An upgrade of the rest changes none.
-PREPARING = ("core", "config", "readers", "data", "models", "tasks")
+PREPARING = ("core", "config", "readers", "datasets", "features", "models", "tasks")
 
 
 def code_fingerprint(*parts: object) -> list[str]:

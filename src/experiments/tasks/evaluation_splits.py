@@ -4,7 +4,7 @@ import dataclasses
 
 from experiments.core.console import log
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.tasks import datasets, splits

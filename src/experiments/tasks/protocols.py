@@ -21,8 +21,8 @@ from experiments.core.json_values import Json, JsonObject
 from experiments.core.metrics import Metric
 from experiments.core.pictures import Picture
 from experiments.core.source_code import PACKAGE
-from experiments.data.examples import Encoded, Skipped, Split
-from experiments.data.layout import Feature, Layout
+from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.features.layout import Feature, Layout
 from experiments.models.backbone import Backbone, TrainedHead
 from experiments.runs.folder import Run
 from experiments.tasks.file_formats import FileFormat, json_lines
@@ -30,8 +30,8 @@ from experiments.tasks.findings import Findings
 
 if TYPE_CHECKING:
     from experiments.core.backend import Tensor
-    from experiments.data.features import Features
-    from experiments.data.pipeline import Batch
+    from experiments.features.features import Features
+    from experiments.features.pipeline import Batch
     from experiments.kernels.dropout import Dropout
     from experiments.models.parameters import Parameters
     from experiments.runs.account import Account

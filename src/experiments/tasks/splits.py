@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from experiments.core import fingerprints, storage
 from experiments.core.console import log
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.tasks import datasets
 from experiments.tasks.protocols import SAMPLES, AnyReader
 

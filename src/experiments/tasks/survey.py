@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 import numpy as np
 
 from experiments.core.errors import UserError, listing
-from experiments.data.examples import digest_of
-from experiments.data.splitter import Splitter, groups_of, numbered
+from experiments.datasets.examples import digest_of
+from experiments.datasets.splitter import Splitter, groups_of, numbered
 from experiments.readers.columns import folded
 from experiments.tasks.protocols import AnyReader
 

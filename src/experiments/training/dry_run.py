@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from experiments.data import summary
-from experiments.data.features import Features
 from experiments.devices.tpu_slices import Slice
+from experiments.features import summary
+from experiments.features.features import Features
 from experiments.models.parameters import count
 from experiments.runs.folder import Run
 from experiments.training import tpu_memory

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from experiments.config.schema import TrainerConfig
 from experiments.core.backend import Variable
 from experiments.core.errors import RunFailed
-from experiments.data.features import Features
 from experiments.devices.cluster import Cluster
+from experiments.features.features import Features
 from experiments.tasks.evaluation import Decoded, Evaluation
 from experiments.tasks.protocols import Model, Prediction, Scorer
 from experiments.training.inference import Inference

@@ -13,10 +13,10 @@ from experiments.core.backend import Dataset, Tensor, Variable, no_autograph, tf
 from experiments.core.concurrency import InThisThread, map_ahead
 from experiments.core.console import Progress
 from experiments.core.errors import RunFailed
-from experiments.data import pipeline
-from experiments.data.features import Features
-from experiments.data.plan import Batching, Plan
 from experiments.devices.cluster import Cluster
+from experiments.features import pipeline
+from experiments.features.features import Features
+from experiments.features.plan import Batching, Plan
 from experiments.kernels import converted_weights, iterators, onednn
 from experiments.tasks.protocols import Outputs
 

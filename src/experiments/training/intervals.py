@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from experiments.config.schema import USUAL_BATCH_SIZE, Config, TrainerConfig
-from experiments.data.features import Features
-from experiments.data.plan import Batching
+from experiments.features.features import Features
+from experiments.features.plan import Batching
 
 MAX_ADDED_EPOCHS = 10  # that `trainer.min_steps` leads to
 

@@ -5,7 +5,7 @@ from typing import cast
 
 from experiments.config.schema import TrainerConfig
 from experiments.core.backend import Dataset, Strategy, Tensor, keras, no_autograph, tf
-from experiments.data.pipeline import Batch
+from experiments.features.pipeline import Batch
 from experiments.training.step import TrainStep
 from experiments.training.supervisor import Supervisor
 

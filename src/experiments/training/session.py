@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 
 from experiments.core.json_values import JsonObject
-from experiments.data.features import Features
-from experiments.data.plan import Plan
+from experiments.features.features import Features
+from experiments.features.plan import Plan
 from experiments.tasks.metric_choice import chosen_metric
 from experiments.tasks.splits import SUBSET
 from experiments.training.callbacks import make_callbacks

@@ -8,8 +8,8 @@ import numpy as np
 from experiments.config.schema import Config
 from experiments.core.backend import Tensor, Variable, no_autograph, tf
 from experiments.core.errors import UserError, listing
-from experiments.data.pipeline import Batch
 from experiments.devices.cluster import Cluster
+from experiments.features.pipeline import Batch
 from experiments.kernels import onednn
 from experiments.kernels.dropout import Dropout
 from experiments.models.parameters import Parameters, Role

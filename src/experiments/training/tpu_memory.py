@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping
 from experiments.core.backend import tf
 from experiments.core.console import log
 from experiments.core.errors import RunFailed
-from experiments.data import pipeline
-from experiments.data.features import Features
-from experiments.data.plan import Plan
 from experiments.devices import tpu_compiler
 from experiments.devices.tpu_slices import GIB, Slice
+from experiments.features import pipeline
+from experiments.features.features import Features
+from experiments.features.plan import Plan
 from experiments.training.inference import evaluation_plan, evaluation_step
 from experiments.training.session import Session
 

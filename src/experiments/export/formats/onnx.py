@@ -10,7 +10,7 @@ from experiments.core.backend import Tensor, quietly, tf
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.export import descriptions, fusing, verification
 from experiments.export.exporter import Exporter, Trained
 from experiments.export.onnx_runner import INPUTS, OnnxRunner

@@ -12,7 +12,7 @@ import numpy as np
 from experiments.core import storage
 from experiments.core.backend import Tensor, no_autograph, quietly, tf
 from experiments.core.json_values import JsonObject
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.export import verification
 from experiments.export.exporter import Exporter, Trained
 from experiments.tasks.protocols import Model

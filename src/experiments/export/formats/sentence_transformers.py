@@ -9,10 +9,10 @@ from experiments.core import storage
 from experiments.core.backend import Tensor, tf
 from experiments.core.json_values import JsonObject
 from experiments.core.tensors import write_tensors
-from experiments.data.pipeline import from_padded
 from experiments.export import descriptions, verification
 from experiments.export.exporter import Exporter, Trained
 from experiments.export.formats import huggingface as for_transformers
+from experiments.features.pipeline import from_padded
 from experiments.kernels.dropout import NO_DROPOUT
 from experiments.models import huggingface, sentences
 from experiments.models.backbone import with_lora_merged

@@ -2,7 +2,7 @@
 
 from experiments.core import storage
 from experiments.core.errors import UserError, listing
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import fasttext, split_files, tables, text
 from experiments.tasks.text_labels.garden_records import native_records
 

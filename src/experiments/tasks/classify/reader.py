@@ -13,7 +13,7 @@ from experiments.config.schema import Config, Path, Positive
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import archives, json_records, split_files, tables, text
 from experiments.readers.columns import Columns
 from experiments.tasks.classify import layout

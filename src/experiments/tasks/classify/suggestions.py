@@ -12,7 +12,7 @@ import numpy as np
 from experiments.core.console import Progress, log
 from experiments.core.errors import UserError
 from experiments.core.escaping import Table
-from experiments.data.examples import Split, digest_of
+from experiments.datasets.examples import Split, digest_of
 from experiments.readers.columns import folded
 from experiments.tasks import datasets, splits
 from experiments.tasks.protocols import FittedTask, RunModel

@@ -12,7 +12,7 @@ from experiments.core import fingerprints, storage
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing, suggestion
 from experiments.core.escaping import Table
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import tables, tfrecords
 from experiments.readers.columns import Columns
 from experiments.runs.folder import Run

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from experiments.core import storage
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers.columns import Columns
 from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import archives, hub, split_files, text
 from experiments.readers.columns import Columns
 from experiments.tasks.glue.sets import SETS, GlueSettings

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import archives, hub, text
 from experiments.readers.columns import Columns
 from experiments.tasks.protocols import SAMPLES

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from experiments.core.json_values import Json
-from experiments.data.examples import NO_TEXT, Encoded, Split
-from experiments.data.layout import Field, Layout
+from experiments.datasets.examples import NO_TEXT, Encoded, Split
+from experiments.features.layout import Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.documents import Document, as_prose

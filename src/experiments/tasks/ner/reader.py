@@ -8,7 +8,7 @@ from experiments.config.roles import Added
 from experiments.config.schema import LossSettings
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import archives, json_records, literals, split_files, tables, text, verdicts
 from experiments.readers.columns import Columns
 from experiments.tasks.ner import conll, documents

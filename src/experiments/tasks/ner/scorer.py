@@ -10,7 +10,7 @@ import numpy as np
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import ExampleStatistics, Metric
-from experiments.data.layout import Feature
+from experiments.features.layout import Feature
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.tags import Chunk

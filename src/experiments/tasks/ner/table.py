@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from experiments.config.schema import DataConfig
 from experiments.core.errors import UserError, setting
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import literals, offsets, tables, verdicts
 from experiments.readers.columns import Columns
 from experiments.tasks.ner import documents

@@ -10,7 +10,7 @@ import numpy as np
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.models.backbone import TrainedHead
 from experiments.readers import tables, text
 from experiments.runs.folder import Run

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
-from experiments.data.examples import NO_TEXT, Encoded, Skipped, Split
-from experiments.data.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
+from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.models.tokenizer import Tokenizer
 from experiments.readers.tfrecords import Record

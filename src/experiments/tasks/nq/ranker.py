@@ -14,7 +14,7 @@ import numpy as np
 from experiments.config.schema import EncoderConfig
 from experiments.core import fingerprints
 from experiments.core.errors import UserError, listing
-from experiments.data import padding
+from experiments.features import padding
 from experiments.models.backbone import Backbone
 from experiments.models.family import family_named
 from experiments.models.tokenizer import Tokenizer

@@ -13,7 +13,7 @@ from experiments.config.schema import Count, Share
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.models import location
 from experiments.readers import archives, hub, tables, text, tfrecords
 from experiments.readers.columns import folded

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import split_files
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from experiments.config.schema import LossSettings
 from experiments.core.backend import Tensor, tf
-from experiments.data.pipeline import Batch, from_padded
+from experiments.features.pipeline import Batch, from_padded
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.kernels.grids import take
 from experiments.models.encoder import Encoder

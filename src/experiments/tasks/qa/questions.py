@@ -10,7 +10,7 @@ from typing import NamedTuple
 from experiments.config.schema import DataConfig
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import json_records, literals, offsets, tables, text
 from experiments.readers.columns import Columns
 

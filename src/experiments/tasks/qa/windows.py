@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.config.schema import Count, LossSettings
-from experiments.data.layout import Feature
+from experiments.features.layout import Feature
 from experiments.models.tokenizer import Tokenizer
 from experiments.tasks.protocols import Outputs
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from experiments.core.json_values import Json
-from experiments.data.examples import NO_TEXT, Encoded, Skipped, Split
-from experiments.data.layout import FIRST_SEGMENT_LENGTH, Field, Layout
+from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.qa import windows

@@ -6,7 +6,7 @@ from typing import Literal
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import archives, hub, tables, text
 from experiments.tasks.protocols import Reader
 from experiments.tasks.qa import files, questions

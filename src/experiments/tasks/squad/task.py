@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import text
 from experiments.tasks import datasets
 from experiments.tasks.encoder_task import EncoderTask

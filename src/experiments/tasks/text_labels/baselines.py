@@ -13,7 +13,7 @@ import numpy as np
 
 from experiments.core import fingerprints
 from experiments.core.metrics import Metric, describe_scores
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.runs.result import HEAD_ESTIMATE
 from experiments.tasks import datasets
 from experiments.tasks.protocols import Baselines, Scores

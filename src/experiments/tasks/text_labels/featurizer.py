@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from experiments.core.json_values import Json
-from experiments.data.examples import NO_ID, NO_TEXT, Encoded, Split
-from experiments.data.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
+from experiments.datasets.examples import NO_ID, NO_TEXT, Encoded, Split
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.text_labels import truncation

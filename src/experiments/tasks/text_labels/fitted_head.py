@@ -13,11 +13,11 @@ from experiments.core import fingerprints, source_code, storage
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.core.json_values import Json, JsonObject
-from experiments.data import preparation
-from experiments.data.examples import Split, digest_of
-from experiments.data.features import Features
-from experiments.data.layout import Field
-from experiments.data.splitter import Division
+from experiments.datasets.examples import Split, digest_of
+from experiments.datasets.splitter import Division
+from experiments.features import preparation
+from experiments.features.features import Features
+from experiments.features.layout import Field
 from experiments.runs.account import Account
 from experiments.runs.folder import UNLABELLED_DIGESTS
 from experiments.tasks import datasets, splits

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import text, tfrecords
 from experiments.tasks.text_labels.examples import TokenExample
 from experiments.tasks.text_labels.labels import SCORE, Labels

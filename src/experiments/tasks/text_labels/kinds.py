@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from experiments.data.layout import Feature
+from experiments.features.layout import Feature
 from experiments.readers.tables import Cell
 from experiments.tasks.text_labels import linear, metrics
 from experiments.tasks.text_labels.examples import ClassPrediction, Gold

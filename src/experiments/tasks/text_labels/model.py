@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from experiments.core.backend import Tensor, tf
-from experiments.data.pipeline import Batch, from_padded
+from experiments.features.pipeline import Batch, from_padded
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.models.encoder import Encoder
 from experiments.models.losses import ChoiceLoss, plain

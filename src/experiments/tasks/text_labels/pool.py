@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from experiments.data.examples import Split, digest_of
+from experiments.datasets.examples import Split, digest_of
 from experiments.readers.columns import folded
 from experiments.tasks import datasets
 from experiments.tasks.text_labels.examples import Example, text_of

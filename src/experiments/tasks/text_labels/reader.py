@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 from experiments.core.errors import UserError
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import tfrecords
 from experiments.tasks.protocols import Reader
 from experiments.tasks.text_labels import garden_records

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from experiments.config.schema import DataConfig
 from experiments.core import escaping
 from experiments.core.errors import UserError
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import tables, verdicts
 from experiments.readers.columns import Columns, folded
 from experiments.tasks.text_labels.examples import TextExample

@@ -15,7 +15,7 @@ from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.core.json_values import Json
 from experiments.core.metrics import Metric
-from experiments.data.examples import Split, digest_of
+from experiments.datasets.examples import Split, digest_of
 from experiments.models import sentences
 from experiments.models.backbone import Backbone, TrainedHead
 from experiments.models.sentences import Sentences

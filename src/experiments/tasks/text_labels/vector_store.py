@@ -11,8 +11,8 @@ import platformdirs
 
 from experiments.config.schema import Config
 from experiments.core import storage
-from experiments.data.examples import digest_of
-from experiments.data.features import Features
+from experiments.datasets.examples import digest_of
+from experiments.features.features import Features
 from experiments.tasks import datasets
 from experiments.tasks.text_labels.examples import Example, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from experiments.config.schema import DataConfig
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.readers import delimited, split_files, tables, text
 from experiments.readers.columns import Columns
 

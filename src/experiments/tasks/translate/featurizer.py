@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from experiments.core import fingerprints
-from experiments.data.examples import Encoded, Skipped, Split
-from experiments.data.layout import Layout
+from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.features.layout import Layout
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.translate.corpus import Pair
 from experiments.tasks.translate.reader import TranslateSettings

@@ -9,7 +9,7 @@ import numpy as np
 
 from experiments.config.schema import TransformerConfig
 from experiments.core.backend import Tensor, keras, quietly, tf
-from experiments.data.pipeline import Batch
+from experiments.features.pipeline import Batch
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.models.packing import Packing
 from experiments.models.parameters import (

@@ -10,7 +10,7 @@ from experiments.config.roles import Added
 from experiments.config.schema import Count, Fraction, NonNegative, TaskSettings
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.data.examples import Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.readers import archives
 from experiments.tasks.protocols import Reader
 from experiments.tasks.translate import corpus

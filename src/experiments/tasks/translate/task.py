@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from experiments.config.schema import TransformerConfig
 from experiments.core import fingerprints
 from experiments.core.errors import UserError
-from experiments.data.examples import Split
+from experiments.datasets.examples import Split
 from experiments.runs.folder import Run
 from experiments.tasks import datasets
 from experiments.tasks.findings import Findings

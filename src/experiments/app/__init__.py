@@ -1,1 +1,0 @@
-"""Hydra, the modes, the Python API, sweeps, signals and the exit status."""

@@ -1,0 +1,121 @@
+"""From overrides to a typed Config, by way of Hydra. Nothing below this module sees a DictConfig."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.conf import HydraConf
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from omegaconf import DictConfig, OmegaConf
+
+from experiments.commands import inheritance
+from experiments.commands.catalogue import CONFIG_MODULE
+from experiments.commands.command import Command
+from experiments.commands.hydra_errors import short_errors
+from experiments.commands.overrides import key_of, protect
+from experiments.config.schema import Config, replacements
+from experiments.config.validation import validate
+from experiments.core import storage
+from experiments.core.errors import UserError
+from experiments.core.json_values import Json
+
+# Launchers write their own files with plain file calls, so a bucket cannot hold them.
+OmegaConf.register_new_resolver(
+    "sweep_folder",
+    lambda outputs: storage.join(storage.absolute("." if storage.is_remote(outputs) else outputs), ".sweeps"),
+    replace=True,
+)
+
+
+def prepare(command: Command) -> tuple[str, list[str]]:
+    """The name of the config to start from, and the arguments as Hydra should get them.
+
+    With `run=` or `like=`, that config is the run's own.
+    """
+    key = "like" if command.folder("like") else "run"
+    if not (path := command.folder(key)):
+        return "config", command.arguments
+    if command.sweeping and key == "run":
+        raise UserError("run= names one run, and -m makes several. Leave one of them out.")
+    from experiments.commands.named_run import open_named
+
+    if not (run := open_named(command, key, path)):
+        return "config", command.arguments
+    values, arguments = inheritance.inherit(run.config(), command, key)
+    ConfigStore.instance().store("stored_run", values)
+    opened = protect(f"{key}={run.path}", sweeping=False)
+    return "stored_run", [opened if key_of(text) == key and run.path != path else text for text in arguments]
+
+
+def to_config(composed: DictConfig, hydra_node: HydraConf) -> Config:
+    """Validates what Hydra composed. `hydra_node` is its account of how it did so."""
+    from experiments.models.location import absolute_source
+    from experiments.runs.exported import open_run
+
+    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    values: Json = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+    del values["suggested"]
+    chosen = {group: hydra_node.runtime.choices.get(group) for group in inheritance.GROUPS}
+    values["choices"] = values.get("choices", {}) | {group: name for group, name in chosen.items() if name}
+    overrides: Json = OmegaConf.to_container(hydra_node.overrides.task)
+    given = [key_of(text) for text in overrides]
+    values["typed"] = list(dict.fromkeys(values.get("typed", []) + given))
+    if isinstance(source := values.get("model", {}).get("source"), str):
+        values["model"]["source"] = absolute_source(source)
+    _follow_implications(values, given)
+    config = validate(values)
+    if config.run and config.needs.uses_settings and not config.needs.plans_run:
+        inheritance.refuse_other_source(config, open_run(config.run).config(), given)
+    return config
+
+
+def _follow_implications(values: Json, given: list[str]) -> None:
+    """Spells out what a command means by the keys that it gives, so that no later code has to ask."""
+    # `checkpoint` is about run=. Only a command that opens no run, or names a source, means the source's.
+    is_about_source = "model.source" in given or not values["run"]
+    if "checkpoint" in given and "model.checkpoint" not in given and is_about_source:
+        values["model"]["checkpoint"] = values["checkpoint"]
+    if "data.test" in given and "data.eval" not in given and "split" not in given:
+        values["split"] = "test"
+    for key, replaced in replacements():
+        if key in given and replaced not in given:
+            section, name = replaced.split(".")
+            values[section].update({name: None} if name in values[section] else {})
+
+
+def compose(overrides: Sequence[str], config_dir: str | None = None) -> Config:
+    """The config that the command line would make of these overrides."""
+    with short_errors():
+        name, prepared = prepare(Command(overrides))
+        if config_dir:
+            prepared.append(f"hydra.searchpath=['file://{storage.absolute(config_dir)}']")
+        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            composed = hydra.compose(name, prepared, return_hydra_config=True)
+            return to_config(composed, composed.hydra)
+
+
+def register_sweepers() -> None:
+    """Hydra's own search for plugins does not see into an editable install."""
+    from hydra_plugins.experiments_sweepers import GridSweeper, OptunaSweeper
+
+    for sweeper in (GridSweeper, OptunaSweeper):
+        Plugins.instance().register(sweeper)
+
+
+@contextmanager
+def hydra_at_work(config_dir: str | None = None) -> Iterator[Hydra]:
+    """For sweeps that no command line begins."""
+    register_sweepers()
+    with short_errors(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+        found = GlobalHydra.instance().hydra
+        assert found
+        if config_dir:
+            path = create_config_search_path(f"pkg://{CONFIG_MODULE}")
+            path.append("command-line", f"file://{storage.absolute(config_dir)}")
+            found.config_loader = ConfigLoaderImpl(path)
+        yield found

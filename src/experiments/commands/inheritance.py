@@ -1,0 +1,96 @@
+"""What a command takes over from the run that `run=` or `like=` names."""
+
+from experiments.commands.command import Command
+from experiments.commands.overrides import key_of, without_interpolation
+from experiments.config.roles import Role, keys_with
+from experiments.config.schema import Config
+from experiments.core.errors import UserError
+from experiments.core.json_values import Json, JsonObject
+
+GROUPS = ("optimizer", "schedule", "tuning", "model", "task", "recipe", "strategy")
+RATE = "optimizer.lr"
+SOURCE_KEYS = ("source", "checkpoint", "revision", "vocab", "lowercase")  # of `model`
+
+
+def inherit(stored: Config, command: Command, key: str) -> tuple[JsonObject, list[str]]:
+    """The config for Hydra to start from, and the arguments that are left for it to apply.
+
+    A group that is chosen anew replaces the run's whole section. All else is the run's.
+    """
+    is_new = key == "like"
+    anew = _chosen_anew(stored, command, key)
+    left_out = [*keys_with(Role.PER_COMMAND, stored), *anew]
+    values = _as_literals({name: value for name, value in stored.as_dict().items() if name not in left_out})
+    goes_on = command.mode.trains and not is_new
+    if command.gives("data", "data.path") and not goes_on:
+        values["data"].update(path=None, train=None, eval=None, test=None, sample=False)
+    if is_new:
+        values["typed"] = [each for each in stored.typed if each.split(".")[0] not in anew or each == RATE]
+        values["optimizer"] = values.get("optimizer", {}) | {"lr": _rate(stored, anew)}
+        values["trainer"]["prune_below"] = []
+    elif not goes_on:
+        _forget_training(values, command)
+    kept = [group for group in GROUPS if group not in anew]
+    defaults = ["config", "_self_", *({f"override {group}": None} for group in kept)]
+    arguments = [
+        "data.sample=true" if text == "data=sample" else text
+        for text in command.arguments
+        if key_of(text) not in kept
+    ]
+    return {"defaults": defaults, **values}, arguments
+
+
+def _chosen_anew(stored: Config, command: Command, key: str) -> list[str]:
+    """A run that is opened gets this machine's strategy. A new one may change all but its task and recipe."""
+    differing = [
+        group
+        for group in GROUPS
+        if command.gives(group) and command.given[group] != stored.choices.get(group, "null")
+    ]
+    anew = [each for each in differing if each not in ("task", "recipe")] if key == "like" else ["strategy"]
+    if refused := [
+        f"{group}={command.given[group]} (the run has {stored.choices.get(group, 'none')})"
+        for group in differing
+        if group not in anew
+    ]:
+        raise UserError(f"The command differs from {key}= in {', '.join(refused)}. Leave one of them out.")
+    return anew
+
+
+def _rate(stored: Config, anew: list[str]) -> float | str:
+    """A rate that nobody typed was a suggestion, which a new model or method replaces."""
+    rate: float | str = stored.optimizer.lr
+    suggesters = ("model", "tuning") if stored.tuning.method == "full" else ("tuning",)
+    for group in suggesters:
+        if group in anew and RATE not in stored.typed:
+            rate = f"${{oc.select:suggested.{group}_lr,{rate}}}"
+    return rate
+
+
+def _forget_training(values: JsonObject, command: Command) -> None:
+    """A model is used on this machine, and on all of the data that the command names."""
+    if not command.gives("strategy.address"):  # a remote TPU reads its features from the training's bucket
+        values.update(cache_dir=None, output_dir="outputs")
+    values["typed"] = []
+    values["trainer"].update(xla=False, eager=False)
+    if command.gives("data", "data.path", "data.eval"):
+        values["data"].update(folds=None, fold=0)
+    if command.gives("data.path", "data.eval", "data.test") or command.mode.answers_every_row:
+        values["data"]["limit"] = None
+
+
+def refuse_other_source(config: Config, stored: Config, given: list[str]) -> None:
+    ours, its = vars(config.model), vars(stored.model)
+    if ignored := [key for key in SOURCE_KEYS if f"model.{key}" in given and ours[key] != its[key]]:
+        raise UserError(
+            f"model.{ignored[0]} would be ignored: the model is that of run={config.run}. "
+            "Leave one of them out. checkpoint= picks among the run's own weights."
+        )
+
+
+def _as_literals(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _as_literals(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_literals(item) for item in value]
+    return without_interpolation(value) if isinstance(value, str) else value

@@ -1,0 +1,55 @@
+"""Opens what `run=` or `like=` names: a run, an export, or the folds of a cross-validation."""
+
+from contextlib import suppress
+
+import hydra
+from hydra.errors import MissingConfigException
+from omegaconf import OmegaConf
+
+from experiments.commands.catalogue import CONFIG_MODULE
+from experiments.commands.command import Command
+from experiments.config.modes import MODES
+from experiments.config.schema import StrategyConfig
+from experiments.config.validation import validate_section
+from experiments.core import storage
+from experiments.core.errors import UserError
+from experiments.core.json_values import Json
+from experiments.devices import tpu
+from experiments.runs.exported import ExportedRun, open_run
+from experiments.runs.folder import Run
+
+
+def open_named(command: Command, key: str, path: str) -> Run | None:
+    """None if the command takes no settings from it."""
+    mode = command.mode
+    if mode.uses_devices and storage.is_remote(path):
+        _prepare_devices(command)
+    run = open_run(path)
+    if isinstance(run, ExportedRun) and (not mode.opens_exports or command.gives("checkpoint", "strategy")):
+        served = ", ".join(f"mode={name}" for name, each in MODES.items() if each.opens_exports)
+        raise UserError(
+            f"{key}={path} is an ONNX export. It serves {served}, on the CPU and with its own weights. "
+            "For anything else, name the run that it came from."
+        )
+    if not mode.uses_settings:
+        return None
+    if mode.pools_folds and not run.exists():
+        from experiments.analysis.folds import first_fold
+
+        run = first_fold(path) or run
+    if run.exists():
+        return run
+    if key == "run" and mode.plans_run and not storage.children(path):
+        return None
+    raise UserError(f"{key}={path} is not a run's folder: it holds no config.yaml.")
+
+
+def _prepare_devices(command: Command) -> None:
+    """Reading a run in a bucket imports TensorFlow, and a TPU must be set up before that."""
+    overrides = [f"{key}={value}" for key, value in command.given.items() if key.split(".")[0] == "strategy"]
+    with (
+        suppress(MissingConfigException),  # an option from the user's own folder, which is checked later
+        hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"),
+    ):
+        values: Json = OmegaConf.to_container(hydra.compose("config", overrides).strategy)
+        tpu.prepare_process(validate_section(StrategyConfig, values, "strategy"))

@@ -1,0 +1,44 @@
+"""Opens a trained model of any origin. For a published one, that means finding the task that it does."""
+
+from experiments.commands import composition
+from experiments.core import storage
+from experiments.core.errors import UserError
+from experiments.models import location
+from experiments.models.backbone import trained_head
+from experiments.models.family import read_architecture
+from experiments.readers import text
+from experiments.runs.exported import open_run
+
+TASKS = {"SequenceClassification": "classify", "QuestionAnswering": "squad", "TokenClassification": "ner"}
+USUAL_LENGTH = 512
+
+
+def overrides_for(source: str) -> list[str]:
+    """Those that open a run, an ONNX export, or a model with a trained head."""
+    # Looking into a bucket would import TensorFlow before a TPU is set up.
+    if storage.is_remote(source) or open_run(storage.absolute(source)).exists():
+        return [f"run={source}"]
+    if storage.exists(storage.join(source, "saved_model.pb")):
+        raise UserError(
+            f"{source} is a SavedModel, which is for TensorFlow Serving. Name the run that it came from."
+        )
+    model = composition.compose([f"model.source={source}"]).model
+    assert model.kind == "encoder"
+    if not (location.is_hub_id(source) or storage.exists(storage.join(model.source, "config.json"))):
+        raise UserError(
+            f"{source} is not a run's folder: it holds no config.yaml, nor a model's config.json."
+        )
+    config = text.json_document(storage.join(location.locate(model), "config.json"))
+    classes = config.get("architectures") or []
+    task = next(
+        (task for ending, task in TASKS.items() if any(name.endswith(ending) for name in classes)), None
+    )
+    if task is None:
+        raise UserError(
+            f"{source} has no trained head, so it cannot predict. Train it with model.source={source}."
+        )
+    length = min(USUAL_LENGTH, read_architecture(config, source).max_length)
+    kind = [f"task.kind={trained_head(config).kind}"] if task == "classify" else []
+    if columns := config.get("text_columns"):
+        kind.append(f"task.text=[{','.join(columns)}]")
+    return [f"task={task}", f"model.source={source}", f"task.max_length={length}", *kind]

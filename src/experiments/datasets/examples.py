@@ -1,0 +1,68 @@
+"""What passes between a task and the feature cache."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from experiments.core.json_values import JsonObject
+from experiments.features.layout import Feature
+
+Share = Literal["all", "kept", "held_out"]  # of the examples in a split's files
+# Warnings about an example that get a line of their own.
+NO_TEXT, NO_ID = "without text", "without an id"
+
+
+def digest_of(text: str) -> int:
+    """The number by which a text is known. 0 stands for none."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest()) if text else 0
+
+
+@dataclass(frozen=True)
+class Split:
+    """A part of the data, and where it is."""
+
+    name: str  # train, eval or test, perhaps with an ending: eval_mismatched
+    files: tuple[str, ...]
+    member: str = ""  # which part of the files, where they hold several
+    labelled: bool = True  # false where there are none, or they are to be ignored
+    share: Share = "all"
+    limit: int | None = None
+    without: tuple[int, ...] = ()  # the digests of texts to leave out
+    view: str = ""  # another way for the featurizer to present the same examples
+    keeps_columns: bool = False  # whether examples should also hold the whole rows that they come from
+    stamps: tuple[str, ...] = ()  # of the files when they were found, to notice one that is saved meanwhile
+
+    @property
+    def is_whole(self) -> bool:
+        return self.share == "all" and self.limit is None and not self.without
+
+    @property
+    def is_train(self) -> bool:
+        return self.name == "train"
+
+    @property
+    def is_test(self) -> bool:
+        """Every row of a test split gets a prediction, whether or not it has a text or a label."""
+        return self.name.startswith("test")
+
+
+class Skipped(NamedTuple):
+    """Stands for an input that cannot be used, so that it is counted."""
+
+    reason: str  # completes "3 rows ..."
+    where: str
+
+
+@dataclass
+class Encoded:
+    """One of the user's examples, ready for the model."""
+
+    features: list[Feature]  # several where a long text is covered by windows
+    metadata: JsonObject = field(default_factory=dict)  # what decoding and scoring will need
+    length: int = 0  # in tokens, before any were cut
+    labelled: bool = True
+    text: str = ""  # to find examples that occur in two splits
+    classes: Sequence[str] = ()  # to report their balance
+    warnings: Sequence[str] = ()  # counted and reported, such as "truncated"
+    token_counts: Mapping[str, int] = field(default_factory=dict)  # of its text: "all", and "unknown"

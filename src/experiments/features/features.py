@@ -1,0 +1,239 @@
+"""Prepared features on disk.
+
+A folder holds shards of three files: `N.tfrecord` has the features, `N.jsonl` a line of metadata for each
+example, and `N.summary` their lengths, counts and checksums. The summary is written last, and so marks the
+shard as whole. The file `done` does the same for the folder, and `index.npz` has all shards' lengths.
+"""
+
+import dataclasses
+import io
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+
+from experiments.core import fingerprints, storage
+from experiments.core.fingerprints import Damaged
+from experiments.core.json_values import JsonObject
+from experiments.datasets.examples import Encoded, Skipped, digest_of
+from experiments.features.layout import Layout
+
+_ARRAYS = {
+    **dict.fromkeys(("lengths", "slots", "loss_terms", "example_lengths"), np.int32),
+    "digests": np.int64,
+}
+_COUNTS = ("classes", "warnings", "skipped", "token_counts")
+
+
+def _name(shard: int, ending: str) -> str:
+    return f"{shard:06}.{ending}"
+
+
+def _read(folder: str, name: str, checksums: dict[str, int]) -> bytes:
+    content = storage.read_bytes(storage.join(folder, name))
+    if zlib.crc32(content) != checksums[name]:
+        raise Damaged(f"{storage.join(folder, name)} is damaged.")
+    return content
+
+
+def _verify(folder: str, checksums: dict[str, int]) -> None:
+    """A bucket guards its objects itself, and fetching them all would keep a TPU waiting."""
+    if not storage.is_remote(folder):
+        for name in checksums:
+            _read(folder, name, checksums)
+
+
+@dataclass
+class Shard:
+    """Encoded examples as plain bytes and numbers, cheap to send between processes."""
+
+    records: list[bytes] = field(default_factory=list)
+    metadata: list[str] = field(default_factory=list)
+    summary: JsonObject = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, items: Iterable[Encoded | Skipped], layout: Layout, *, with_metadata: bool) -> Self:
+        shard = cls()
+        summary = shard.summary
+        summary.update({name: [] for name in _ARRAYS}, labelled=0, first_skipped={})
+        summary.update({name: Counter() for name in _COUNTS})
+        for item in items:
+            if isinstance(item, Skipped):
+                summary["skipped"][item.reason] += 1
+                summary["first_skipped"].setdefault(item.reason, item.where)
+                continue
+            for feature in item.features:
+                lengths = [len(feature[name]) for name in layout.sequences]
+                terms = int(np.count_nonzero(feature[layout.loss_terms])) if layout.loss_terms else 1
+                shard.records.append(layout.record(feature))
+                summary["lengths"].append(sum(lengths))
+                summary["slots"].append(max(lengths))
+                summary["loss_terms"].append(terms)
+            summary["digests"].append(digest_of(item.text))
+            summary["example_lengths"].append(item.length)
+            summary["labelled"] += item.labelled
+            summary["classes"].update(item.classes)
+            summary["warnings"].update(item.warnings)
+            summary["token_counts"].update(item.token_counts)
+            if with_metadata:
+                shard.metadata.append(json.dumps([len(item.features), item.labelled, item.metadata]) + "\n")
+        return shard
+
+    @classmethod
+    def read(cls, folder: str, number: int) -> Self:
+        from experiments.core.backend import tf
+
+        summary = fingerprints.read_checked(storage.join(folder, _name(number, "summary")))
+        records = tf.compat.v1.io.tf_record_iterator(storage.join(folder, _name(number, "tfrecord")))
+        name, checksums = _name(number, "jsonl"), summary["checksums"]
+        metadata = [_read(folder, name, checksums).decode()] if name in checksums else []
+        return cls(list(records), metadata, summary)
+
+    def write(self, folder: str, number: int, input_stamp: str) -> None:
+        from experiments.core.backend import tf
+
+        records, metadata = _name(number, "tfrecord"), _name(number, "jsonl")
+        with storage.replacing(storage.join(folder, records)) as draft:
+            with tf.io.TFRecordWriter(draft) as writer:
+                for record in self.records:
+                    writer.write(record)
+            checksums = {records: zlib.crc32(Path(draft).read_bytes())}
+        if self.metadata:
+            lines = "".join(self.metadata).encode()
+            storage.write(storage.join(folder, metadata), lines)
+            checksums[metadata] = zlib.crc32(lines)
+        summary = self.summary | {"checksums": checksums, "input_stamp": input_stamp}
+        fingerprints.write_checked(storage.join(folder, _name(number, "summary")), summary)
+
+    @staticmethod
+    def sound_in(folder: str, input_stamp: str) -> set[int]:
+        """The numbers of the shards that need not be made again."""
+
+        def number_if_sound(name: str) -> int | None:
+            with suppress(Damaged, FileNotFoundError):
+                summary = fingerprints.read_checked(storage.join(folder, name))
+                if summary["input_stamp"] == input_stamp:
+                    _verify(folder, summary["checksums"])
+                    return int(name.partition(".")[0])
+            return None
+
+        summaries = [name for name in storage.children(folder) if name.endswith(".summary")]
+        return {number for number in storage.overlapped(number_if_sound, summaries) if number is not None}
+
+
+@dataclass(frozen=True)
+class Features:
+    folder: str
+    layout: Layout
+    shard_sizes: list[int]  # features in each shard
+    checksums: dict[str, int]  # by file name
+    lengths: np.ndarray  # per feature: the tokens in all of its sequences
+    slots: np.ndarray  # per feature: its longest sequence, which is how much of a row it needs
+    loss_terms: np.ndarray  # per feature: how many terms it adds to the mean loss
+    example_lengths: np.ndarray  # per example, before truncation
+    digests: np.ndarray  # per example, of its text; 0 if it has none
+    labelled: int
+    classes: dict[str, int]
+    warnings: dict[str, int]
+    skipped: dict[str, int]
+    first_skipped: dict[str, str]
+    token_counts: dict[str, int]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def examples(self) -> int:
+        return len(self.example_lengths)
+
+    def extrapolated(self, examples: int) -> Self:
+        """The figures that so many examples would have if these are a sample. They cannot be read."""
+        factor = examples / self.examples
+        size = round(len(self) * factor)
+        arrays = {name: np.resize(getattr(self, name), size) for name in ("lengths", "slots", "loss_terms")}
+        return dataclasses.replace(
+            self,
+            shard_sizes=[size],
+            example_lengths=np.resize(self.example_lengths, examples),
+            warnings={name: round(count * factor) for name, count in self.warnings.items()},
+            **cast(dict[str, Any], arrays),
+        )
+
+    def record_size(self, tokens: float) -> float:
+        """At most how many numbers the record of a feature with so many tokens has."""
+        return self.layout.header_size + tokens * (1 + len(self.layout.token_fields))
+
+    def shard_files(self) -> list[str]:
+        return [
+            storage.join(self.folder, _name(number, "tfrecord")) for number in range(len(self.shard_sizes))
+        ]
+
+    def field(self, name: str) -> np.ndarray:
+        """One of the layout's fixed fields, `[features, size]`."""
+        from experiments.core.backend import tf
+
+        fields, start = self.layout.fixed_fields, len(self.layout.sequences)
+        [index] = [index for index, each in enumerate(fields) if each.name == name]
+        start += sum(each.size for each in fields[:index])
+        records = (
+            record for file in self.shard_files() for record in tf.compat.v1.io.tf_record_iterator(file)
+        )
+        return np.array(
+            [np.frombuffer(each, fields[index].dtype, fields[index].size, 4 * start) for each in records]
+        )
+
+    def token_ids(self) -> np.ndarray:
+        """The different ones, in rising order. The padding's 0 is always among them."""
+        from experiments.core.backend import tf
+
+        lengths = iter(self.lengths.tolist())
+        start = 4 * self.layout.header_size
+        found = np.zeros(1, np.int64)
+        for file in self.shard_files():
+            records = tf.compat.v1.io.tf_record_iterator(file)
+            tokens = b"".join(record[start : start + 4 * next(lengths)] for record in records)
+            found = np.union1d(found, np.frombuffer(tokens, "<i4"))
+        return found
+
+    def metadata(self) -> Iterator[tuple[int, bool, JsonObject]]:
+        """Per example, in order: how many features it has, whether it is labelled, and its metadata."""
+        for name in self.checksums:
+            if name.endswith(".jsonl"):
+                yield from map(json.loads, _read(self.folder, name, self.checksums).splitlines())
+
+    @staticmethod
+    def complete(folder: str, shards: int) -> None:
+        """Gathers the shards' summaries and marks the folder as whole."""
+        arrays = {name: [np.zeros(0, dtype)] for name, dtype in _ARRAYS.items()}
+        counts: dict[str, Counter[str]] = {name: Counter() for name in _COUNTS}
+        done: JsonObject = {"shard_sizes": [], "checksums": {}, "labelled": 0, "first_skipped": {}}
+        paths = [storage.join(folder, _name(number, "summary")) for number in range(shards)]
+        for summary in storage.overlapped(fingerprints.read_checked, paths):
+            for name, dtype in _ARRAYS.items():
+                arrays[name].append(np.array(summary[name], dtype))
+            for name, counter in counts.items():
+                counter.update(summary[name])
+            done["shard_sizes"].append(len(summary["lengths"]))
+            done["checksums"] |= summary["checksums"]
+            done["labelled"] += summary["labelled"]
+            done["first_skipped"] = summary["first_skipped"] | done["first_skipped"]
+        index = io.BytesIO()
+        np.savez(index, **{name: np.concatenate(parts) for name, parts in arrays.items()})
+        storage.write(storage.join(folder, "index.npz"), index.getvalue())
+        done["checksums"]["index.npz"] = zlib.crc32(index.getvalue())
+        fingerprints.write_checked(storage.join(folder, "done"), done | counts)
+
+    @classmethod
+    def open(cls, folder: str, layout: Layout) -> Self:
+        """Raises `FileNotFoundError` if they are not all there, and `Damaged` if they are not as written."""
+        done = fingerprints.read_checked(storage.join(folder, "done"))
+        storage.mark_used(storage.join(folder, "done"))
+        _verify(folder, done["checksums"])
+        arrays = np.load(io.BytesIO(_read(folder, "index.npz", done["checksums"])))
+        return cls(folder=folder, layout=layout, **done, **arrays)

@@ -1,0 +1,165 @@
+"""Follows a plan in `tf.data` alone, so that a remote worker can run the input.
+
+An element is one replica's share of a step. Every tensor has a leading axis for the accumulated
+parts; below it, with `n` features in `rows` of `width` slots:
+
+    tokens, segments, positions, owners   [rows, width]   an owner is a feature's index + 1; 0 is padding
+    offset_rows, offset_columns, lengths  [n]
+    weights                               [n]             what each loss counts in the step; 0 is filler
+    seed                                  []              of the step's dropout
+    each of the layout's fields           [n, size], or [rows, width] if it has a number for each token
+
+A further sequence, such as `target_tokens`, has the first line and `lengths` again, under its own prefix.
+Unless shapes are static, each sequence also has what `compaction` gives. A step on a GPU that worked these
+numbers out by itself would have to stop and wait for them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from experiments.core.backend import Dataset, Tensor, no_autograph, tf
+from experiments.features.layout import FIRST_SEGMENT_LENGTH
+from experiments.features.plan import Plan
+
+Batch = dict[str, Tensor]
+TOKEN_MULTIPLE = 16  # oneDNN compiles, and keeps, kernels for every new number of tokens
+
+
+def without_autotuning() -> tf.data.Options:
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return options
+
+
+def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Dataset:
+    """For each step in turn, an element for each of these replicas."""
+    features = plan.batching.features
+    files = np.array(features.shard_files())
+    block_files = tf.constant(files[np.concatenate(plan.block_shards)].tolist())
+    file_bounds = tf.constant(np.cumsum([0, *map(len, plan.block_shards)]))
+    block_steps, part_bounds = tf.constant(plan.block_steps), tf.constant(plan.part_bounds)
+    records, offsets, shapes = tf.constant(plan.records), tf.constant(plan.offsets), tf.constant(plan.shapes)
+    weights = tf.constant(plan.step_weights)
+    local_parts = len(replicas) * plan.accumulate
+
+    def parts_of(block: Tensor, held: Tensor) -> Dataset:
+        @no_autograph
+        def part(index: Tensor) -> Batch:
+            step = index // local_parts
+            number = (step * plan.replicas + replicas[0]) * plan.accumulate + index % local_parts
+            span = slice(part_bounds[number], part_bounds[number + 1])
+            shape = plan.shapes[0].tolist() if plan.static else tf.unstack(shapes[number])
+            batch = _assemble(plan, tf.gather(held, records[span]), offsets[span], weights[step], *shape)
+            # Multiplying by an odd number sets the seeds' sequences far apart, and wraps around.
+            seed = tf.constant(plan.batching.seed or 0) * 1_000_000_007
+            return batch | {"seed": seed + plan.first_step + tf.cast(step, tf.int32)}
+
+        indices = tf.data.Dataset.range(
+            block_steps[block] * local_parts, block_steps[block + 1] * local_parts
+        )
+        return indices.map(part)
+
+    @no_autograph
+    def load(block: Tensor) -> Dataset:
+        shards = tf.data.TFRecordDataset(block_files[file_bounds[block] : file_bounds[block + 1]])
+        return shards.batch(len(features)).flat_map(lambda held: parts_of(block, held))
+
+    @no_autograph
+    def with_compaction(batch: Batch) -> Batch:
+        for prefix in (sequence.removesuffix("tokens") for sequence in features.layout.sequences):
+            found = compaction(batch[f"{prefix}owners"], batch["offset_rows"], batch["offset_columns"])
+            batch = batch | {prefix + name: tensor for name, tensor in found.items()}
+        return batch
+
+    parts = tf.data.Dataset.range(len(plan.block_shards)).flat_map(load)
+    steps = parts.padded_batch(plan.accumulate, drop_remainder=True)
+    return (
+        (steps if plan.static else steps.map(with_compaction)).prefetch(2).with_options(without_autotuning())
+    )
+
+
+def compaction(owners: Tensor, offset_rows: Tensor, offset_columns: Tensor) -> Batch:
+    """How to drop nearly all padding from each part. All tensors have the parts' leading axis."""
+    is_real = tf.reshape(owners, [tf.shape(owners)[0], -1]) > 0
+    count = tf.reduce_sum(tf.cast(is_real, tf.int32), axis=1, keepdims=True)
+    # A few slots of padding stay, so that the number of tokens is a multiple of TOKEN_MULTIPLE.
+    missing = tf.maximum(count + -count % TOKEN_MULTIPLE, TOKEN_MULTIPLE) - count
+    is_used = is_real | (tf.cumsum(tf.cast(~is_real, tf.int32), axis=1) <= missing)
+    token_in_slot = tf.cumsum(tf.cast(is_used, tf.int32), axis=1) - 1
+    first_slots = offset_rows * tf.shape(owners)[2] + offset_columns
+    return {
+        "used_slots": tf.searchsorted(
+            token_in_slot, tf.cumsum(tf.ones_like(token_in_slot), 1, exclusive=True)
+        ),
+        "used_count": token_in_slot[:, -1] + 1,  # so many of those are meant
+        "token_in_slot": token_in_slot,
+        "first_tokens": tf.gather(token_in_slot, first_slots, batch_dims=1),
+    }
+
+
+def _assemble(
+    plan: Plan, records: Tensor, offsets: Tensor, weight: Tensor, count: Tensor, rows: Tensor, width: Tensor
+) -> Batch:
+    """One part, from its features' records."""
+    features = plan.batching.features
+    layout, filler = features.layout, count - tf.size(records)
+    records = tf.concat([records, tf.fill([filler], "")], axis=0)
+    offsets = tf.pad(offsets, [[0, filler]])
+    longest = int(features.record_size(features.lengths.max()))
+    numbers = tf.io.decode_raw(records, tf.int32, fixed_length=4 * longest)
+    sizes = [len(layout.sequences), *(field.size for field in layout.fixed_fields), -1]
+    all_lengths, *fixed, body = tf.split(numbers, sizes, axis=1)
+    starts = tf.cumsum(all_lengths, axis=1, exclusive=True)
+    batch = {
+        field.name: tf.reshape(tf.bitcast(values, field.dtype), [count, field.size])
+        for field, values in zip(layout.fixed_fields, fixed, strict=True)
+    }
+
+    for index, sequence in enumerate(layout.sequences):
+        prefix, lengths = sequence.removesuffix("tokens"), all_lengths[:, index]
+        owner, position = tf.unstack(tf.cast(tf.where(tf.sequence_mask(lengths)), tf.int32), 2, axis=1)
+        second_segment = (
+            batch[FIRST_SEGMENT_LENGTH.name][:, 0] if FIRST_SEGMENT_LENGTH.name in batch else lengths
+        )
+        per_token = {
+            "tokens": _at(body, starts[:, index], owner, position),
+            "segments": tf.cast(position >= tf.gather(second_segment, owner), tf.int32),
+            "positions": position,
+            "owners": owner + 1,
+        }
+        for number, field in enumerate([] if prefix else layout.token_fields):
+            start = tf.reduce_sum(all_lengths, axis=1) + number * lengths
+            per_token[field.name] = _at(body, start, owner, position)
+        slots, depth = tf.gather(offsets, owner) + position, len(per_token)
+        packed = tf.scatter_nd(slots[:, None], tf.stack(list(per_token.values()), 1), [rows * width, depth])
+        grids = tf.unstack(tf.reshape(packed, [rows, width, depth]), axis=2)
+        batch |= {prefix + name: grid for name, grid in zip(per_token, grids, strict=True)}
+        batch[f"{prefix}lengths"] = tf.reshape(lengths, [count])
+
+    batch |= {field.name: tf.bitcast(batch[field.name], field.dtype) for field in layout.token_fields}
+    return batch | {
+        "offset_rows": tf.reshape(offsets // width, [count]),
+        "offset_columns": tf.reshape(offsets % width, [count]),
+        "weights": tf.reshape(tf.cast(all_lengths[:, 0] > 0, tf.float32) * weight, [count]),
+    }
+
+
+def _at(body: Tensor, starts: Tensor, owner: Tensor, position: Tensor) -> Tensor:
+    """For each token, the number at its position after its feature's start."""
+    return tf.gather_nd(body, tf.stack([owner, tf.gather(starts, owner) + position], 1))
+
+
+def from_padded(tokens: Tensor, mask: Tensor, segments: Tensor) -> Batch:
+    """One part with a row for each feature, from the `[n, width]` tensors that other libraries use."""
+    count, width = tf.shape(tokens)[0], tf.shape(tokens)[1]
+    return {
+        "tokens": tokens * mask,
+        "segments": segments * mask,
+        "positions": tf.range(width) * mask,
+        "owners": tf.range(1, count + 1)[:, None] * mask,
+        "lengths": tf.reduce_sum(mask, axis=1),
+        "offset_rows": tf.range(count),
+        "offset_columns": tf.zeros([count], tf.int32),
+    }

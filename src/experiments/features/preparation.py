@@ -1,0 +1,149 @@
+"""Fills a feature folder from a stream of examples, shard by shard, going on after a kill."""
+
+import dataclasses
+import itertools
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from experiments.core import fingerprints, storage
+from experiments.core.concurrency import map_ahead
+from experiments.core.console import Progress, log
+from experiments.core.fingerprints import Damaged
+from experiments.core.lease import Lease
+from experiments.datasets.examples import Encoded, Skipped
+from experiments.features.features import Features, Shard
+from experiments.features.layout import Field, Layout
+
+E = TypeVar("E")
+
+
+@dataclass(frozen=True)
+class Sharder(Generic[E]):
+    """Makes a shard of each chunk of examples."""
+
+    featurize: Callable[[list[E]], Iterable[Encoded | Skipped]]
+    layout: Layout
+    shard_size: int
+    with_metadata: bool = True
+    in_workers: bool = False
+
+    def __call__(self, chunk: tuple[int, list[E | Skipped]]) -> tuple[int, Shard]:
+        number, items = chunk
+        skipped = [item for item in items if isinstance(item, Skipped)]
+        usable = [item for item in items if not isinstance(item, Skipped)]
+        encoded = itertools.chain(skipped, self.featurize(usable) if usable else [])
+        return number, Shard.of(encoded, self.layout, with_metadata=self.with_metadata)
+
+
+def prepare(
+    folder: str,
+    title: str,
+    read: Callable[[], Iterable[E | Skipped]],
+    sharder: Sharder[E],
+    input_stamps: Sequence[str] = (),
+) -> Features:
+    """The features in `folder`. `read` is called only if some are missing or damaged.
+
+    An interrupted preparation goes on only with the same `input_stamps`.
+    """
+    stamp = fingerprints.of_value(input_stamps)
+    return _opened(folder, title, sharder.layout, lambda: _fill(folder, title, iter(read()), sharder, stamp))
+
+
+def with_field(features: Features, field: Field, folder: str, compute: Callable[[], np.ndarray]) -> Features:
+    """The same features in `folder`, with one more field. `compute` gives it as `[features, size]`."""
+
+    def fill() -> None:
+        rows = iter(compute().astype(field.dtype))
+        end = 4 * features.layout.header_size  # of a record's fixed fields, in bytes
+        for number in range(len(features.shard_sizes)):
+            shard = Shard.read(features.folder, number)
+            shard.records = [record[:end] + next(rows).tobytes() + record[end:] for record in shard.records]
+            shard.write(folder, number, "")
+        Features.complete(folder, len(features.shard_sizes))
+
+    layout = dataclasses.replace(features.layout, fields=(*features.layout.fields, field))
+    return _opened(folder, field.name, layout, fill)
+
+
+def _opened(folder: str, title: str, layout: Layout, fill: Callable[[], None]) -> Features:
+    try:
+        return Features.open(folder, layout)
+    except Damaged as damage:
+        log.warning("%s Preparing it again.", damage)
+    except FileNotFoundError:
+        log.debug("Preparing %s in %s", title, folder)
+    with Lease(folder, patient=True):
+        with suppress(Damaged, FileNotFoundError):
+            return Features.open(folder, layout)  # the process that we waited for has made them
+        fill()
+    return Features.open(folder, layout)
+
+
+def _fill(
+    folder: str,
+    title: str,
+    examples: Iterator[E | Skipped],
+    sharder: Sharder[E],
+    stamp: str,
+) -> None:
+    shards, sound = 0, Shard.sound_in(folder, stamp)
+
+    def missing_chunks() -> Iterator[tuple[int, list[E | Skipped]]]:
+        nonlocal shards
+        with Progress(f"Preparing {title}", "examples") as progress:
+            while chunk := list(itertools.islice(examples, sharder.shard_size)):
+                if shards not in sound:
+                    yield shards, chunk
+                shards += 1
+                progress.advance(len(chunk))
+
+    def write(numbered: tuple[int, Shard]) -> None:
+        number, shard = numbered
+        shard.write(folder, number, stamp)
+
+    made = _in_workers(sharder, missing_chunks()) if sharder.in_workers else map(sharder, missing_chunks())
+    for _ in storage.overlapped(write, made) if storage.is_remote(folder) else map(write, made):
+        pass
+    Features.complete(folder, shards)
+
+
+def _in_workers(
+    sharder: Sharder[E], chunks: Iterator[tuple[int, list[E | Skipped]]]
+) -> Iterator[tuple[int, Shard]]:
+    from joblib.externals.loky import ProcessPoolExecutor, cpu_count
+
+    first, workers = list(itertools.islice(chunks, 2)), cpu_count()
+    if len(first) < 2 or workers == 1:
+        yield from map(sharder, itertools.chain(first, chunks))
+        return
+    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(sharder, os.getpid())) as pool:
+        yield from map_ahead(pool, _work, itertools.chain(first, chunks), workers + 2)
+
+
+_workers_sharder: Sharder[Any]  # sent once, so that its tokenizer keeps the words that it has seen
+
+
+def _start_worker(sharder: Sharder[E], parent: int) -> None:
+    global _workers_sharder
+    _workers_sharder = sharder
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent winds the pool down
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _work(chunk: tuple[int, list[E | Skipped]]) -> tuple[int, Shard]:
+    return _workers_sharder(chunk)

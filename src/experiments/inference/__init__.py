@@ -1,0 +1,1 @@
+"""From rows to answers and scores, over any engine."""

@@ -1,0 +1,44 @@
+"""The length that a command asks of a run that exists."""
+
+import dataclasses
+
+from experiments.config.schema import Config
+from experiments.core.console import log
+from experiments.modes import setup
+from experiments.runs.folder import Run
+from experiments.tasks import splits
+from experiments.training.intervals import describe_length, how_to_extend, total_steps, training_batches
+
+
+def no_shorter_than_run(config: Config) -> Config:
+    """`trainer.min_steps` may have given a run more epochs than it asked for.
+
+    Asking for those is no mistake.
+    """
+    if not (config.run and Run(config.run).exists()) or config.trainer.min_steps:
+        return config
+    result = Run(config.run).read_if_sound("result.json")
+    then = Run(config.run).config().trainer
+    if (
+        not (result and then.min_steps)
+        or config.trainer.steps is not None
+        or config.trainer.epochs < then.epochs
+    ):
+        return config
+    per_epoch = result.get("steps_per_epoch") or _steps_per_epoch(config)
+    if total_steps(config.trainer, per_epoch) >= result["total_steps"]:
+        return config
+    log.info(
+        f"The run has {describe_length(then, per_epoch)}. "
+        f"That covers trainer.epochs={config.trainer.epochs:g}. "
+        f"{how_to_extend(result['total_steps'], per_epoch)}"
+    )
+    trainer = dataclasses.replace(config.trainer, epochs=then.epochs, min_steps=then.min_steps)
+    return dataclasses.replace(config, trainer=trainer)
+
+
+def _steps_per_epoch(config: Config) -> int:
+    """Before format 3, a result did not say."""
+    task = setup.make_task(config)
+    _, prepared = setup.prepare_training(task, splits.for_training(task.reader))
+    return training_batches(prepared["train"], config).steps_per_epoch() if "train" in prepared else 1

@@ -1,0 +1,61 @@
+"""`mode=suggest`: has the task pick rows to label, and writes them where no label can be lost."""
+
+import functools
+import itertools
+
+from experiments.config.schema import Config
+from experiments.core import escaping, storage
+from experiments.core.console import log
+from experiments.core.errors import UserError, setting
+from experiments.core.ownership import write_named
+from experiments.features.features import Features
+from experiments.modes import setup
+from experiments.readers import text
+from experiments.tasks import splits
+from experiments.tasks.protocols import Forward, Model, Outputs
+
+USUAL_COUNT = 100
+
+
+def suggest(config: Config) -> str:
+    """Returns the file."""
+    cluster = setup.connect_if_it_can_fail(config)
+    task = setup.task_of_run(config)
+    assert task.trained
+    numbered = (task.trained.file("suggestions", f"to_label-{number}.csv") for number in itertools.count(1))
+    path = config.output or next(itertools.filterfalse(storage.is_taken, numbered))
+    if not path.lower().endswith(".csv"):
+        raise UserError(f"output={path}: mode=suggest writes one file, whose name ends in .csv.")
+    _refuse_if_taken(path)
+    fitted = task.load(task.trained)
+
+    @functools.cache
+    def loaded() -> tuple[Model, Forward]:
+        """TensorFlow starts only if some text has no vector yet."""
+        from experiments.training.inference import ForwardPass
+
+        learner = setup.trained_learner(config, fitted, cluster)
+        return learner.model, ForwardPass(learner.cluster, config.trainer, learner.kernels)
+
+    def run_model(method: str, features: Features) -> Outputs:
+        model, forward = loaded()
+        return forward(getattr(model, method), features)
+
+    table = task.suggest(fitted, config.count or USUAL_COUNT, run_model)
+    _refuse_if_taken(path)
+    # In the encoding of the other training files. For UTF-8, with the mark by which Excel knows it.
+    write_named(path, escaping.csv_text(table).encode(text.codec(config.data.encoding), "replace"))
+    earlier = config.data.train or ()
+    if not earlier and (config.data.path or config.data.sample):
+        earlier = splits.for_training(task.reader)["train"].files
+    files = setting("data.train", [*earlier, path])
+    log.info(
+        f"Wrote {len(table) - 1:,} rows to {path}. Fill in the last column for as many as you like. Then:\n"
+        f"  python -m experiments {setting('like', task.trained.path)} {files}"
+    )
+    return path
+
+
+def _refuse_if_taken(path: str) -> None:
+    if storage.is_taken(path):
+        raise UserError(f"{path} exists, and may hold your labels. Choose another output=.")

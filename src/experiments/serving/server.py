@@ -1,0 +1,80 @@
+"""Loads the model, listens, and stops once the requests that it has are answered."""
+
+import ipaddress
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import fastapi
+import uvicorn
+
+from experiments.analysis import templating
+from experiments.config.schema import Config
+from experiments.core import storage
+from experiments.core.console import log
+from experiments.core.errors import UserError
+from experiments.core.signals import deferred_signals
+from experiments.inference.prediction_options import PredictionOptions
+from experiments.inference.predictor import Predictor
+from experiments.serving import inference_api, routes
+from experiments.tasks.protocols import Prediction
+
+HOST = "127.0.0.1"
+PORT = 8000
+SECONDS_TO_FINISH = 60
+
+
+def serve(config: Config) -> None:
+    with _listening(config.host or HOST, PORT if config.port is None else config.port) as listener:
+        app = _application(Predictor(config))
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            log.warning("The server has no authentication. Whoever reaches %s can use the model.", address)
+        settings = uvicorn.Config(
+            app, log_level="warning", access_log=False, timeout_graceful_shutdown=SECONDS_TO_FINISH
+        )
+        with deferred_signals() as stop_requested:  # uvicorn raises its signal again when it has finished
+            log.info("Serving on http://%s:%d/", f"[{address}]" if ":" in address else address, port)
+            server = uvicorn.Server(settings)
+            server.should_exit = stop_requested.is_set()
+            server.run([listener])
+    log.info("The server has stopped.")
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    """Before the model is loaded, so that a port in use is reported at once."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another, or port=0 for any."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _application(predictor: Predictor) -> fastapi.FastAPI:
+    config = predictor.config
+    serving = predictor.fitted.serving
+    options = PredictionOptions(predictor.fitted.scorer, config.abstain_below, keep_columns=False)
+
+    def predict(inputs: Sequence[Any]) -> list[Prediction]:
+        return predictor.predict(inputs, options, predictor.engine.decode_promptly)
+
+    fields = [names[0] for names in predictor.reader.text_columns]
+    fields[:1] = predictor.reader.joined_columns or fields[:1]
+    predict([dict.fromkeys(fields, "A first text.")])  # traces the model, and finds what it cannot do
+    kind = serving.pipeline_tag if serving else None
+    if serving and serving.labels and kind == "text-classification":
+        kind = serving.labels.kind
+    dialect = inference_api.DIALECTS.get(kind or "", inference_api.PLAIN)
+    page = templating.filled(
+        "try.html",
+        title=f"Try {storage.name(config.run or config.model.source or 'the model')}",
+        fields=fields,
+        shown_as=dialect.shown_as,
+        takes_pages=any("page" in names for names in predictor.reader.text_columns[1:]),
+    )
+    return routes.application(predict, dialect, page)

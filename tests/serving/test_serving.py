@@ -1,0 +1,192 @@
+"""`mode=serve`, through Hugging Face's own client and through plain sockets."""
+
+import asyncio
+import json
+import re
+import socket
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import huggingface_hub.constants
+import pytest
+from huggingface_hub import InferenceClient
+
+import experiments
+from experiments import UserError
+from experiments.serving import batching
+from experiments.serving.batching import Batcher, QueueFull
+
+from server_client import post, served
+from support import run_command, start_command
+
+TEXTS = ["my parcel is late", "😀 Mira Holt <b>flew</b> to Lisbon", "please refund the invoice"]
+
+
+@pytest.fixture(autouse=True)
+def client_may_connect(no_hub_unless_marked, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+
+
+@pytest.fixture(scope="module")
+def trained(toy, tmp_path_factory):
+    settings = "task=classify data=sample trainer.steps=10 optimizer.lr=0.01 export=true export_format=onnx"
+    folder = experiments.run(*toy, *settings.split(), f"output_dir={tmp_path_factory.mktemp('served')}").run
+    return f"{folder}/export/onnx"
+
+
+@pytest.fixture(scope="module")
+def address(trained):
+    with served(trained) as (address, process):
+        yield address
+        assert "tensorflow" not in Path(f"/proc/{process.pid}/maps").read_text()
+
+
+def test_many_clients_get_their_own_answers(trained, address):
+    texts = [f"{text} {number}" for number in range(20) for text in TEXTS]
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(InferenceClient(address).text_classification, texts))
+    for found, expected in zip(answers, experiments.load(trained).predict(texts), strict=True):
+        assert found[0].label == expected["label"]
+        assert {each.label: each.score for each in found} == pytest.approx(
+            expected["probabilities"], abs=1e-5
+        )
+    status, lists = post(address, {"inputs": TEXTS, "parameters": {"top_k": 2}})
+    assert (status, list(map(len, lists))) == (200, [2, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        (b"{", "The body: Invalid JSON"),
+        (b"[" * 100_000, "The body"),
+        (b'{"inputs": "\\ud800"}', "The body"),
+        ({}, "inputs: Field required"),
+        ({"inputs": 3}, "inputs: should be"),
+        ({"inputs": ["a"] * 257}, "1 to 256"),
+        ({"inputs": {"body": "a"}}, "inputs: .*no column 'text'"),
+        ({"inputs": "a", "parameters": {"top_k": 0}}, "parameters.top_k"),
+        ({"inputs": "a", "parameters": {"function_to_apply": "none"}}, "parameters.function_to_apply"),
+        ({"inputs": "a", "parameters": {"stride": 1}}, "parameters.stride: this server does not follow"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_request_is_told_its_field(address, body, named):
+    status, answer = post(address, body)
+    assert status == 422 and re.search(named, answer["error"])
+
+
+def connected(address):
+    return socket.create_connection((urlsplit(address).hostname, urlsplit(address).port), timeout=60)
+
+
+def test_a_large_body_is_refused_before_it_is_sent(address):
+    with connected(address) as connection:
+        connection.sendall(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 8000001\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_health_the_description_and_a_port_in_use(trained, address, tmp_path):
+    assert json.load(urllib.request.urlopen(f"{address}health")) == {"status": "ok"}
+    described = urllib.request.urlopen(f"{address}openapi.json").read().decode()
+    assert "top_k" in described and "$defs" not in described
+    taken = run_command(
+        "mode=serve", f"run={trained}", f"port={urlsplit(address).port}", cwd=tmp_path, status=2
+    )
+    assert "Address already in use" in taken.stderr
+
+
+def test_sigterm_lets_a_request_finish(trained):
+    body = json.dumps({"inputs": TEXTS}).encode()
+    with served(trained) as (address, process), connected(address) as connection:
+        connection.sendall(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body))
+        assert post(address, {"inputs": "a"})[0] == 200  # so the first has been taken on too
+        process.terminate()
+        time.sleep(0.5)
+        connection.sendall(body)
+        assert connection.recv(100).startswith(b"HTTP/1.1 200")
+        process.wait(60)
+
+
+def test_another_host_brings_a_warning(trained, private_network, tmp_path):
+    process = start_command(
+        "mode=serve", f"run={trained}", "host=0.0.0.0", cwd=tmp_path, prefix=private_network
+    )
+    try:
+        assert "no authentication" in process.stderr.readline()
+    finally:
+        process.kill()
+
+
+def test_requests_share_batches_and_a_full_queue_refuses(monkeypatch):
+    monkeypatch.setattr(batching, "MAX_WAITING_INPUTS", 4)
+    batches = []
+
+    def predict(inputs):
+        batches.append(inputs)
+        if "bad" in inputs:
+            raise UserError("bad")
+        return [each.upper() for each in inputs]
+
+    async def ask():
+        batcher = Batcher(predict)
+        requests = [["a"], ["bad"], ["b", "c"], ["d"]]
+        return await asyncio.gather(*(batcher.answer(each, 1) for each in requests), return_exceptions=True)
+
+    first, bad, third, late = asyncio.run(ask())
+    assert (first, type(bad), third, type(late)) == (["A"], UserError, ["B", "C"], QueueFull)
+    assert batches[0] == ["a", "bad", "b", "c"]
+
+
+def ask_labels(client, expected):
+    assert {each.label for each in client.text_classification(TEXTS[0])} == set(expected["labels"])
+    found = {each.label: each.score for each in client.text_classification(TEXTS[0], top_k=99)}
+    assert found == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+def ask_score(client, expected):
+    assert client.text_classification(TEXTS[0])[0].score == pytest.approx(expected["score"], abs=1e-4)
+
+
+def ask_entities(client, expected):
+    found = [
+        (each.entity_group, each.word, each.start, each.end) for each in client.token_classification(TEXTS[1])
+    ]
+    assert found and found == [
+        (each["type"], each["text"], each["start"], each["end"]) for each in expected["entities"]
+    ]
+
+
+def ask_question(client, expected):
+    found = client.question_answering(*TEXTS[:2])
+    assert found.answer == expected.get("answer", expected.get("short_answer_text")) != ""
+    assert (found.start, found.end) == (expected["start"], expected["end"])
+
+
+def ask_translation(client, expected):
+    assert client.translation(TEXTS[0]).translation_text == expected["translation"] != ""
+
+
+TASKS = {
+    "task=classify task.kind=multilabel task.thresholds=tuned": (TEXTS[0], ask_labels),
+    "task=classify task.kind=regression": (TEXTS[0], ask_score),
+    "task=ner": (TEXTS[1], ask_entities),
+    "task=squad": (tuple(TEXTS[:2]), ask_question),
+    "task=nq": (tuple(TEXTS[:2]), ask_question),
+    "task=translate model=transformer_tiny model.source=null model.layers=1 task.max_length=16": (
+        TEXTS[0],
+        ask_translation,
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "settings", [each if "ner" in each else pytest.param(each, marks=pytest.mark.heavy) for each in TASKS]
+)
+def test_the_hubs_client_gets_what_predict_gives_from_a_run(settings, run):
+    given, ask = TASKS[settings]
+    folder = run(settings, "data=sample", "trainer.steps=1").run
+    with served(folder) as (address, _):
+        ask(InferenceClient(address), experiments.load(folder).predict([given])[0])
