@@ -13,7 +13,7 @@ from experiments.inference.prediction_options import PredictionOptions
 from experiments.inference.predictor import Predictor
 from experiments.inference.python_inputs import Input
 from experiments.modes import runner
-from experiments.modes.runner import Result
+from experiments.modes.result import Result
 from experiments.runs.exported import open_run
 from experiments.tasks.protocols import Prediction
 

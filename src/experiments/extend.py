@@ -14,8 +14,9 @@ from experiments.models.families.bert import Bert
 from experiments.models.family import Family
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.protocols import Featurizer, FittedTask, ModelBuilder, Reader, Scorer, Serving, Task
-from experiments.tasks.text_labels.examples import ClassificationSettings, TextExample
+from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels
+from experiments.tasks.text_labels.settings import ClassificationSettings
 from experiments.tasks.text_labels.task import ClassificationTask
 
 if TYPE_CHECKING:

@@ -265,7 +265,7 @@ def test_a_grpc_address_must_answer(tpu):
     ],
 )
 def test_what_cannot_work_stops_before_any_download(tpu, devices, monkeypatch, overrides, message):
-    monkeypatch.setattr("experiments.modes.runner.make_task", pytest.fail)
+    monkeypatch.setattr("experiments.modes.train.make_task", pytest.fail)
     with pytest.raises(UserError, match=message):
         experiments.run("task=nq", "model=bert_large", *overrides.split())
     assert not tpu.mock_calls

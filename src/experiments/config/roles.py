@@ -15,6 +15,7 @@ class Role(enum.Enum):
     PER_COMMAND = "It belongs to one command, and is never taken over from a run."
     LENGTH = "It may grow, which extends the run."
     ADDED = "It came with a later release, so it counts only where it differs from its default."
+    AFTER_FEATURES = "It bears on neither the rows nor their features, so the cache holds for any value."
 
 
 Input = Annotated[T, Role.INPUT]
@@ -23,6 +24,7 @@ Variant = Annotated[T, Role.VARIANT]
 PerCommand = Annotated[T, Role.PER_COMMAND]
 Length = Annotated[T, Role.LENGTH]
 Added = Annotated[T, Role.ADDED]
+AfterFeatures = Annotated[T, Role.AFTER_FEATURES]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,23 +7,21 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from experiments.commands import catalogue
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.console import log, printable
-from experiments.core.errors import DamagedFile, UserError
-from experiments.core.json_values import Json
-from experiments.core.lease import Lease
+from experiments.core.errors import UserError
 from experiments.devices import preflight
 from experiments.inference.engines import make_engine
 from experiments.inference.prediction_options import PredictionOptions, kept_names
 from experiments.modes import closing_lines, setup
 from experiments.modes.destination import Destination
-from experiments.modes.identification import held_out_by_row, identities_for, warn_of_changes_since
+from experiments.modes.export import export
+from experiments.modes.identification import identities_for
 from experiments.modes.overwrite_guard import Guard
-from experiments.modes.run_length import no_shorter_than_run
+from experiments.modes.result import Result
 from experiments.modes.setup import (
     connect_if_it_can_fail,
     make_learner,
@@ -31,75 +29,13 @@ from experiments.modes.setup import (
     prepare_training,
     task_of_run,
 )
-from experiments.runs.folder import Run
-from experiments.runs.identity import Identity
-from experiments.runs.log_file import LogFile
-from experiments.runs.lookup import find_run, is_complete
+from experiments.modes.train import train
+from experiments.runs.lookup import find_run
 from experiments.tasks import datasets, splits
 from experiments.tasks.accounting import account_after_training
 from experiments.tasks.evaluation import Evaluation
 from experiments.tasks.evaluation_splits import evaluation_splits
 from experiments.tasks.protocols import Scores
-
-
-@dataclass(frozen=True)
-class Result:
-    run: str | None  # the run's folder
-    eval: Mapping[str, Json] = field(default_factory=dict)  # empty where there was nothing to score
-    test: Mapping[str, Json] = field(default_factory=dict)
-    details: Mapping[str, Json] = field(default_factory=dict)  # after training, all of result.json
-
-
-def train(
-    config: Config, *, in_sweep: bool = False, on_located: Callable[[Run], None] = lambda _: None
-) -> Result:
-    with LogFile() as log_file:
-        config = no_shorter_than_run(config)
-        cluster, task = connect_if_it_can_fail(config), make_task(config)
-        found = splits.for_training(task.reader)
-        identities = identities_for(task, found)
-        run = find_run(config, identities, in_sweep=in_sweep)
-        on_located(run)
-        if run.exists() and Identity.stored(run).partition != identities[0].partition:
-            log.info("This run was made by an earlier release, and keeps the rows that it held out.")
-            config = held_out_by_row(config)
-            task = make_task(config)
-            identities = identities_for(task, found)
-        if config.like:
-            warn_of_changes_since(Run(config.like), config, identities)
-        is_chief = preflight.is_chief(config.strategy)
-        if is_complete(run, identities) and _has_sound_records(run):
-            closing_lines.log_repeated(run, identities[0].code)
-        else:
-            run.refuse_if_cleaned()
-            if is_chief:
-                Lease(run.path).wait_or_refuse()
-            fitted, prepared = prepare_training(task, found, resumed=run if run.exists() else None)
-            if config.export:
-                from experiments.export.publishing import checked_serving
-
-                checked_serving(config, fitted)
-            from experiments.modes import learners
-            from experiments.modes.stages import run_stages
-
-            learner = learners.for_training(config, fitted, prepared, run, identities[0], cluster, in_sweep)
-            run = Run(learner.cluster.from_chief(run.path))
-            run_stages(learner, prepared, found, run, identities[0], log_file)
-        if not is_chief:
-            return Result(run.path, details={"run": run.path})
-        closing_lines.log_result(run)
-    if config.export:
-        # Where `checkpoint` chose the weights to start from, it does not also choose those to export.
-        chose_source = (
-            config.checkpoint == config.model.checkpoint and Run(config.model.source or "").exists()
-        )
-        export(
-            dataclasses.replace(
-                config, run=run.path, checkpoint="best" if chose_source else config.checkpoint, split=None
-            )
-        )
-    result = run.result()
-    return Result(run.path, result.get("eval", {}), result.get("test", {}), {**result, "run": run.path})
 
 
 def evaluate(config: Config) -> Result:
@@ -165,13 +101,6 @@ def predict(config: Config) -> Result:
                 name, (options.applied(each.prediction, next(rows), kept[name]) for each in decoded)
             )
         return Result(config.run, details={"files": destination.publish() if engine.is_chief else []})
-
-
-def export(config: Config) -> Result:
-    from experiments.export import publishing
-
-    task = task_of_run(config)
-    return Result(config.run, details={"folders": publishing.export(task, Guard(task).refuse)})
 
 
 def score(config: Config) -> Result:
@@ -290,14 +219,3 @@ def run_and_print(config: Config) -> None:
         print(result.details["plan"])
     elif config.mode in ("list", "clean"):
         print(printable(result.details["text"]))
-
-
-def _has_sound_records(run: Run) -> bool:
-    """If not, it is opened as if unfinished, which trains nothing and writes them again."""
-    try:
-        run.config()
-        for name in ("environment.json", "history.json"):
-            run.read(name)
-    except DamagedFile:
-        return False
-    return True

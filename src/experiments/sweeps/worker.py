@@ -37,11 +37,12 @@ def work(folder: Path) -> None:
             storage.write_json(str(folder / "reply.json"), reply)
 
     from experiments.modes import runner
+    from experiments.modes.train import train
 
     try:
         config = validate(order["config"])
         if config.needs.trains:
-            runner.train(config, in_sweep=True, on_located=lambda run: tell(run=run.path))
+            train(config, in_sweep=True, on_located=lambda run: tell(run=run.path))
         else:
             runner.run_and_print(config)
     except Exception as error:

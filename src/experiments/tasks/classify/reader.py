@@ -3,76 +3,22 @@
 import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal
 
-from pydantic import Field
-
-from experiments.config.roles import Added, Input
-from experiments.config.schema import Config, Path, Positive
+from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Skipped, Split
 from experiments.readers import archives, json_records, split_files, tables, text
 from experiments.readers.columns import Columns
 from experiments.tasks.classify import layout
+from experiments.tasks.classify.settings import ClassifySettings
 from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows
-from experiments.tasks.text_labels.examples import ClassificationSettings, Example, Gold, TextExample
+from experiments.tasks.text_labels.examples import Example, Gold, TextExample
 from experiments.tasks.text_labels.label_cells import bits, listed, split_labels
 from experiments.tasks.text_labels.labels import label_key
 from experiments.tasks.text_labels.reader import TextOrRecordReader
 from experiments.tasks.text_labels.rows import RowNumbers
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassifySettings(ClassificationSettings):
-    kind: Literal["classes", "regression", "multilabel"]
-    """Whether a row has one class, a score, or several labels."""
-    text: str | Annotated[tuple[str, ...], Field(min_length=1)]
-    """The column that holds the text, or a list of columns that are joined by line breaks."""
-    text_pair: str | None
-    """The column of a second text."""
-    label: str | tuple[str, ...]
-    """The column that holds the label, or a list of 0/1 columns with one for each label."""
-    id: str | None
-    """The column that names the rows. By default it is id, or else the row's number from 0."""
-    separator: str | None
-    """What stands between a row's labels. By default it is a comma, a semicolon or a bar."""
-    class_weights: Literal["balanced"] | dict[str, Positive] | None
-    """Weights for the training loss, as balanced or as a mapping such as {rare:5}."""
-    labels: Input[tuple[str, ...] | Path | None] = None
-    """The classes, as a list of names or a file of names and descriptions. With recipe=quick, data.train may
-    then be left out."""
-    no_class: Added[Annotated[str, Field(min_length=1)] | None] = None
-    """The label of rows that belong to no class. A text gets it when the model is not sure of any."""
-
-    def problems(self) -> Iterator[str]:
-        yield from super().problems()
-        if self.class_weights and self.kind == "regression":
-            yield "task.class_weights has no meaning with task.kind=regression."
-        if self.no_class and self.kind != "classes":
-            yield "task.no_class is for task.kind=classes. With several labels, a row may simply have none."
-        if self.labels and (self.kind == "regression" or not isinstance(self.label, str)):
-            yield "task.labels names the classes in one column. It does not go with scores or 0/1 columns."
-        if shared := {*self.text_parts, self.text_pair} & set(self.label_columns):
-            yield f"task.label={shared.pop()} is also the text's column."
-        if self.kind == "regression" and not isinstance(self.label, str):
-            yield "task.kind=regression predicts one score, so task.label must name one column."
-
-    @property
-    def text_parts(self) -> tuple[str, ...]:
-        return (self.text,) if isinstance(self.text, str) else self.text
-
-    @property
-    def label_columns(self) -> tuple[str, ...]:
-        return (self.label,) if isinstance(self.label, str) else self.label
-
-    def neutral_values(self) -> JsonObject:
-        return super().neutral_values() | (
-            {} if self.kind == "multilabel" else {"separator": None, "thresholds": None}
-        )
 
 
 class TableReader(TextOrRecordReader[ClassifySettings]):

@@ -20,7 +20,8 @@ from experiments.runs.stored_backbone import head_of
 from experiments.tasks import datasets
 from experiments.tasks.classify import stated_labels, suggestions
 from experiments.tasks.classify.plausibility import FEW_ROWS, doubts
-from experiments.tasks.classify.reader import ClassifySettings, TableReader
+from experiments.tasks.classify.reader import TableReader
+from experiments.tasks.classify.settings import ClassifySettings
 from experiments.tasks.protocols import FittedTask, RunModel
 from experiments.tasks.text_labels import prediction_files
 from experiments.tasks.text_labels.examples import Example

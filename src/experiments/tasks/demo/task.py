@@ -7,9 +7,10 @@ from experiments.datasets.examples import Skipped, Split
 from experiments.readers.columns import Columns
 from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows
-from experiments.tasks.text_labels.examples import ClassificationSettings, TextExample
+from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.rows import RowNumbers
+from experiments.tasks.text_labels.settings import ClassificationSettings
 from experiments.tasks.text_labels.task import ClassificationTask
 
 

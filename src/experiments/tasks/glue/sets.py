@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from experiments.tasks.text_labels.examples import ClassificationSettings
 from experiments.tasks.text_labels.labels import SCORE, Labels
+from experiments.tasks.text_labels.settings import ClassificationSettings
 
 
 @dataclass(frozen=True, kw_only=True)

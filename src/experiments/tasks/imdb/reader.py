@@ -12,10 +12,11 @@ from experiments.readers import archives, hub, text
 from experiments.readers.columns import Columns
 from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows
-from experiments.tasks.text_labels.examples import ClassificationSettings, TextExample
+from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.reader import TextReader
 from experiments.tasks.text_labels.rows import RowNumbers
+from experiments.tasks.text_labels.settings import ClassificationSettings
 
 _LINE_BREAK = re.compile(r"<br\s*/?>")
 _REVIEW = re.compile(r"(?:^|/)((?:train|test)/(?:neg|pos)/[^/.][^/]*)\.txt$")

@@ -1,7 +1,7 @@
 """Is a film review positive or negative?"""
 
 from experiments.tasks.imdb.reader import ImdbReader
-from experiments.tasks.text_labels.examples import ClassificationSettings
+from experiments.tasks.text_labels.settings import ClassificationSettings
 from experiments.tasks.text_labels.task import TextClassification
 
 

@@ -11,7 +11,7 @@ from experiments.features.layout import Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.documents import Document, as_prose
-from experiments.tasks.ner.reader import NerSettings
+from experiments.tasks.ner.settings import NerSettings
 from experiments.tasks.ner.words import split as split_words
 from experiments.tasks.protocols import Featurizer
 

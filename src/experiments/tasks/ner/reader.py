@@ -2,10 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
-from experiments.config.roles import Added
-from experiments.config.schema import LossSettings
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Skipped, Split
@@ -13,31 +10,12 @@ from experiments.readers import archives, json_records, literals, split_files, t
 from experiments.readers.columns import Columns
 from experiments.tasks.ner import conll, documents
 from experiments.tasks.ner.documents import Document
+from experiments.tasks.ner.settings import NerSettings
 from experiments.tasks.ner.table import Table
 from experiments.tasks.ner.tags import TAG, standard
 from experiments.tasks.protocols import Reader
 
 TAG_COLUMNS = ("tags", "ner_tags", "labels", "label", "entities", "spans", "ents", "tag")
-
-
-@dataclass(frozen=True, kw_only=True)
-class NerSettings(LossSettings):
-    tokens: str | None
-    """A table's column of words. By default it is tokens or words."""
-    tags: str | None
-    """A table's column of tags, or of spans. By default it is tags, ner_tags, labels, label, entities or
-    spans."""
-    text: str | None
-    """A table's column of raw text. By default it is text."""
-    tag_names: tuple[str, ...] | None
-    """If the tags are numbers, what each stands for, such as [O,B-PER,I-PER]."""
-    bare_tags: Added[bool] = False
-    """Whether tags are types without B- or I-, such as PER.
-
-    Neighbouring words of one type are then one entity.
-    """
-    sentence: Added[str | None] = None
-    """For a table with a word on each row, the column whose next value starts a new sentence."""
 
 
 class NerReader(Reader[NerSettings, Document]):

@@ -22,9 +22,10 @@ from experiments.tasks.ner import conll, words
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.documents import Document
 from experiments.tasks.ner.featurizer import NerFeaturizer
-from experiments.tasks.ner.reader import NerReader, NerSettings
+from experiments.tasks.ner.reader import NerReader
 from experiments.tasks.ner.review import review
 from experiments.tasks.ner.scorer import NerScorer, Tagged, from_logits
+from experiments.tasks.ner.settings import NerSettings
 from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores
 
 if TYPE_CHECKING:

@@ -21,7 +21,8 @@ from experiments.tasks.nq.markers import Markers
 from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.pages import Annotation, Page
 from experiments.tasks.nq.ranker import Ranker
-from experiments.tasks.nq.reader import Example, NqSettings, holds_records, page_of
+from experiments.tasks.nq.reader import Example, holds_records, page_of
+from experiments.tasks.nq.settings import NqSettings
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.windows import Window

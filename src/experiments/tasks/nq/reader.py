@@ -3,48 +3,19 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated
 
-from pydantic import AfterValidator
-
-from experiments.config.roles import Added, Input
-from experiments.config.schema import Count, Share
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
-from experiments.models import location
 from experiments.readers import archives, hub, tables, text, tfrecords
 from experiments.readers.columns import folded
 from experiments.tasks.nq import own_pages, pages
 from experiments.tasks.nq.own_pages import OwnQuestion
+from experiments.tasks.nq.settings import NqSettings
 from experiments.tasks.protocols import Reader
 from experiments.tasks.qa import files, questions
-from experiments.tasks.qa.windows import WindowSettings
 
 Example = pages.Unparsed | OwnQuestion | tfrecords.Record
-USUAL_TOP = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class NqSettings(WindowSettings):
-    max_contexts: Count
-    """The most candidates that are kept of a page, counting the empty first one."""
-    max_position: Count
-    """The number at which markers such as [Paragraph=7] stop counting."""
-    skip_nested_contexts: bool
-    """Whether only top-level candidates are kept."""
-    include_unknowns: Share
-    """The share of the training windows without an answer that is kept. Evaluation keeps all."""
-    ranker: Added[Input[Annotated[str, AfterValidator(location.absolute_source)] | None]] = None
-    """A cross-encoder that orders all of a page's candidates. It is a Hub id, a folder or an earlier run."""
-    top_candidates: Added[Count] = USUAL_TOP
-    """How many of the ranker's best candidates are read."""
-
-    def neutral_values(self) -> JsonObject:
-        unused = {"max_contexts": 48} if self.ranker else {"top_candidates": USUAL_TOP}
-        return super().neutral_values() | unused
 
 
 def page_of(example: pages.Unparsed | OwnQuestion) -> pages.Page:

@@ -16,9 +16,10 @@ from experiments.tasks.nq import pages, ranker, scoring
 from experiments.tasks.nq.featurizer import AnswerType, NqFeaturizer
 from experiments.tasks.nq.markers import Markers
 from experiments.tasks.nq.ranker import Ranker
-from experiments.tasks.nq.reader import NqReader, NqSettings, holds_own_pages, holds_records, page_of
+from experiments.tasks.nq.reader import NqReader, holds_own_pages, holds_records, page_of
 from experiments.tasks.nq.review import review
 from experiments.tasks.nq.scorer import ONE_VOTE, NqScorer, OwnPageScorer, WindowScorer
+from experiments.tasks.nq.settings import NqSettings
 from experiments.tasks.protocols import FittedTask, Model, Scorer, Scores
 from experiments.tasks.qa import windows
 

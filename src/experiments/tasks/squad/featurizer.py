@@ -9,7 +9,7 @@ from experiments.models.backbone import Backbone
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import Question
-from experiments.tasks.squad.reader import SquadSettings
+from experiments.tasks.squad.settings import SquadSettings
 
 NO_ANSWER = (0, 0)  # both point at the first token
 

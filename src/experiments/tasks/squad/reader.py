@@ -1,8 +1,6 @@
 """Finds the files of SQuAD, or of a set like it, in a folder or on the Hub."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 from experiments.core import storage
 from experiments.core.errors import UserError
@@ -11,18 +9,7 @@ from experiments.readers import archives, hub, tables, text
 from experiments.tasks.protocols import Reader
 from experiments.tasks.qa import files, questions
 from experiments.tasks.qa.questions import Question
-from experiments.tasks.qa.windows import WindowSettings
-
-
-@dataclass(frozen=True, kw_only=True)
-class SquadSettings(WindowSettings):
-    version: Literal["1.1", "2.0"] | float | None
-    """SQuAD 1.1 or 2.0. By default the data decides, and the Hub gives 1.1."""
-
-    def problems(self) -> Iterator[str]:
-        yield from super().problems()
-        if self.version is not None and float(self.version) not in (1.1, 2.0):
-            yield f"task.version={self.version}: should be 1.1 or 2.0."
+from experiments.tasks.squad.settings import SquadSettings
 
 
 class SquadReader(Reader[SquadSettings, Question]):

@@ -16,9 +16,10 @@ from experiments.tasks.protocols import FittedTask, Model, Scorer, Scores
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import Question
 from experiments.tasks.squad.featurizer import SquadFeaturizer
-from experiments.tasks.squad.reader import SquadReader, SquadSettings
+from experiments.tasks.squad.reader import SquadReader
 from experiments.tasks.squad.review import review
 from experiments.tasks.squad.scorer import Answer, SquadScorer
+from experiments.tasks.squad.settings import SquadSettings
 
 if TYPE_CHECKING:
     from experiments.models.parameters import Parameters

@@ -10,14 +10,9 @@ from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, La
 from experiments.models.backbone import Backbone
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.text_labels import truncation
-from experiments.tasks.text_labels.examples import (
-    ClassificationSettings,
-    Example,
-    TextExample,
-    TokenExample,
-    text_of,
-)
+from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample, text_of
 from experiments.tasks.text_labels.kinds import Kind
+from experiments.tasks.text_labels.settings import ClassificationSettings
 
 NAME_COPIES = 2  # a label's name counts as so many rows
 LABEL_NAME = "made from labels' names"

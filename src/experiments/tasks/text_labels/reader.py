@@ -9,10 +9,11 @@ from experiments.datasets.examples import Skipped, Split
 from experiments.readers import tfrecords
 from experiments.tasks.protocols import Reader
 from experiments.tasks.text_labels import garden_records
-from experiments.tasks.text_labels.examples import C, Example, TextExample, text_of
+from experiments.tasks.text_labels.examples import Example, TextExample, text_of
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.rows import RowNumbers
+from experiments.tasks.text_labels.settings import C
 
 
 class TextReader(Reader[C, Example]):

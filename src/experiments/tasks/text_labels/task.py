@@ -27,7 +27,7 @@ from experiments.tasks.findings import Findings
 from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores
 from experiments.tasks.text_labels import prediction_files
 from experiments.tasks.text_labels.baselines import ClassBaselines
-from experiments.tasks.text_labels.examples import C, ClassificationSettings, ClassPrediction
+from experiments.tasks.text_labels.examples import ClassPrediction
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
 from experiments.tasks.text_labels.fitted_head import ENCODING, MeanHeadStart
 from experiments.tasks.text_labels.kinds import Kind, kind_of
@@ -35,6 +35,7 @@ from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.reader import TextReader
 from experiments.tasks.text_labels.review import review
 from experiments.tasks.text_labels.scorer import ClassScorer
+from experiments.tasks.text_labels.settings import C, ClassificationSettings
 from experiments.tasks.text_labels.vector_store import VectorStore
 
 if TYPE_CHECKING:

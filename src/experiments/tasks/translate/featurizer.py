@@ -7,7 +7,7 @@ from experiments.datasets.examples import Encoded, Skipped, Split
 from experiments.features.layout import Layout
 from experiments.tasks.protocols import Featurizer
 from experiments.tasks.translate.corpus import Pair
-from experiments.tasks.translate.reader import TranslateSettings
+from experiments.tasks.translate.settings import TranslateSettings
 from experiments.tasks.translate.vocabulary import END, Vocabulary
 
 

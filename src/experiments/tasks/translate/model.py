@@ -22,7 +22,7 @@ from experiments.models.parameters import (
     zeros,
 )
 from experiments.tasks.translate import beam_search
-from experiments.tasks.translate.reader import TranslateSettings
+from experiments.tasks.translate.settings import TranslateSettings
 from experiments.tasks.translate.vocabulary import END, PAD
 
 with quietly():

@@ -12,7 +12,7 @@ from experiments.core.json_values import JsonObject
 from experiments.core.metrics import ExampleStatistics, Metric
 from experiments.tasks.file_formats import FileFormat, json_lines
 from experiments.tasks.protocols import Outputs, Scorer, Scores
-from experiments.tasks.translate.reader import TranslateSettings
+from experiments.tasks.translate.settings import TranslateSettings
 from experiments.tasks.translate.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

@@ -16,9 +16,10 @@ from experiments.tasks.findings import Findings
 from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores, Serving, Task
 from experiments.tasks.translate import corpus, vocabulary
 from experiments.tasks.translate.featurizer import PairFeaturizer
-from experiments.tasks.translate.reader import PairReader, ReferenceReader, TranslateSettings
+from experiments.tasks.translate.reader import PairReader, ReferenceReader
 from experiments.tasks.translate.review import review
 from experiments.tasks.translate.scorer import BleuScorer, Translation, signature
+from experiments.tasks.translate.settings import TranslateSettings
 from experiments.tasks.translate.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

@@ -1,0 +1,15 @@
+"""`mode=export`."""
+
+from experiments.config.schema import Config
+from experiments.modes.overwrite_guard import Guard
+from experiments.modes.result import Result
+from experiments.modes.setup import (
+    task_of_run,
+)
+
+
+def export(config: Config) -> Result:
+    from experiments.export import publishing
+
+    task = task_of_run(config)
+    return Result(config.run, details={"folders": publishing.export(task, Guard(task).refuse)})

@@ -1,0 +1,36 @@
+"""The keys of `task=nq`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from experiments.config.roles import Added, Incidental, Input
+from experiments.config.schema import Count, Share
+from experiments.core.json_values import JsonObject
+from experiments.models import location
+from experiments.tasks.qa.windows import WindowSettings
+
+USUAL_TOP = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class NqSettings(WindowSettings):
+    max_contexts: Count
+    """The most candidates that are kept of a page, counting the empty first one."""
+    max_position: Count
+    """The number at which markers such as [Paragraph=7] stop counting."""
+    skip_nested_contexts: bool
+    """Whether only top-level candidates are kept."""
+    include_unknowns: Share
+    """The share of the training windows without an answer that is kept. Evaluation keeps all."""
+    ranker: Added[Input[Annotated[str, AfterValidator(location.absolute_source)] | None]] = None
+    """A cross-encoder that orders all of a page's candidates. It is a Hub id, a folder or an earlier run."""
+    top_candidates: Added[Count] = USUAL_TOP
+    """How many of the ranker's best candidates are read."""
+    by_question: Incidental[bool] = False
+    """Whether a holdout takes whole questions and not whole pages. Runs from before format 4 have it."""
+
+    def neutral_values(self) -> JsonObject:
+        unused = {"max_contexts": 48} if self.ranker else {"top_candidates": USUAL_TOP}
+        return super().neutral_values() | unused
