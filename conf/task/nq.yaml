@@ -16,6 +16,7 @@ task:
   include_unknowns: 0.02 # share of the training windows without an answer that is kept
   ranker: null # a cross-encoder that orders all of a page's candidates
   top_candidates: 4 # how many of its best are read
+  by_question: false # holds out whole questions, and not whole pages
 trainer:
   epochs: 1
 suggested:

@@ -8,6 +8,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.conf import HydraConf
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
@@ -92,11 +93,9 @@ def compose(overrides: Sequence[str], config_dir: str | None = None) -> Config:
     """The config that the command line would make of these overrides."""
     with short_errors():
         name, prepared = prepare(Command(overrides))
-        if config_dir:
-            prepared.append(f"hydra.searchpath=['file://{storage.absolute(config_dir)}']")
-        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-            composed = hydra.compose(name, prepared, return_hydra_config=True)
-            return to_config(composed, composed.hydra)
+    with hydra_at_work(config_dir):
+        composed = hydra.compose(name, prepared, return_hydra_config=True)
+        return to_config(composed, composed.hydra)
 
 
 def register_sweepers() -> None:
@@ -109,13 +108,16 @@ def register_sweepers() -> None:
 
 @contextmanager
 def hydra_at_work(config_dir: str | None = None) -> Iterator[Hydra]:
-    """For sweeps that no command line begins."""
+    """Hydra as the command line sets it up, with `config_dir` in the part of `--config-dir`."""
     register_sweepers()
     with short_errors(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-        found = GlobalHydra.instance().hydra
-        assert found
+        instance = GlobalHydra.instance().hydra
+        assert instance
         if config_dir:
+            if not storage.is_folder(folder := storage.absolute(config_dir)):
+                raise UserError(f"--config-dir: there is no folder {folder}.")
             path = create_config_search_path(f"pkg://{CONFIG_MODULE}")
-            path.append("command-line", f"file://{storage.absolute(config_dir)}")
-            found.config_loader = ConfigLoaderImpl(path)
-        yield found
+            # Hydra insists that its own schema comes last.
+            path.prepend("command-line", f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
+            instance.config_loader = ConfigLoaderImpl(path)
+        yield instance

@@ -2,14 +2,13 @@
 
 from experiments.commands.command import Command
 from experiments.commands.overrides import key_of, without_interpolation
-from experiments.config.roles import Role, keys_with
+from experiments.config.roles import PER_COMMAND, Mark, values_with
 from experiments.config.schema import Config
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 
 GROUPS = ("optimizer", "schedule", "tuning", "model", "task", "recipe", "strategy")
 RATE = "optimizer.lr"
-SOURCE_KEYS = ("source", "checkpoint", "revision", "vocab", "lowercase")  # of `model`
 
 
 def inherit(stored: Config, command: Command, key: str) -> tuple[JsonObject, list[str]]:
@@ -19,15 +18,16 @@ def inherit(stored: Config, command: Command, key: str) -> tuple[JsonObject, lis
     """
     is_new = key == "like"
     anew = _chosen_anew(stored, command, key)
-    left_out = [*keys_with(Role.PER_COMMAND, stored), *anew]
-    values = _as_literals({name: value for name, value in stored.as_dict().items() if name not in left_out})
+    values = _as_literals(stored.as_dict())
+    for left_out in [*values_with(PER_COMMAND, stored), *anew]:
+        section, _, name = left_out.rpartition(".")
+        (values[section] if section else values).pop(name, None)
     goes_on = command.mode.trains and not is_new
     if command.gives("data", "data.path") and not goes_on:
         values["data"].update(path=None, train=None, eval=None, test=None, sample=False)
     if is_new:
         values["typed"] = [each for each in stored.typed if each.split(".")[0] not in anew or each == RATE]
         values["optimizer"] = values.get("optimizer", {}) | {"lr": _rate(stored, anew)}
-        values["trainer"]["prune_below"] = []
     elif not goes_on:
         _forget_training(values, command)
     kept = [group for group in GROUPS if group not in anew]
@@ -80,10 +80,10 @@ def _forget_training(values: JsonObject, command: Command) -> None:
 
 
 def refuse_other_source(config: Config, stored: Config, given: list[str]) -> None:
-    ours, its = vars(config.model), vars(stored.model)
-    if ignored := [key for key in SOURCE_KEYS if f"model.{key}" in given and ours[key] != its[key]]:
+    ours, its = values_with(Mark.FIXED, config), values_with(Mark.FIXED, stored)
+    if ignored := [key for key in ours if key in given and ours[key] != its[key]]:
         raise UserError(
-            f"model.{ignored[0]} would be ignored: the model is that of run={config.run}. "
+            f"{ignored[0]} would be ignored: the model is that of run={config.run}. "
             "Leave one of them out. checkpoint= picks among the run's own weights."
         )
 

@@ -1,30 +1,45 @@
 """Makes Hydra's grammar take paths and column names as they were typed."""
 
+import dataclasses
+import functools
+import importlib
 import os
 import re
 import shlex
 from collections.abc import Iterable
+from typing import Union
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import OverrideParseException
 
-FILE_LIST_KEYS = {"data.train", "data.eval", "data.test", "data.unlabelled"}
-TEXT_KEYS = FILE_LIST_KEYS | {
-    *("data.columns", "data.group", "data.time", "data.delimiter", "task.sentence"),
-    *("run", "like", "output", "output_dir", "cache_dir", "predictions", "tag", "data.path", "data.sheet"),
-    *("model.source", "task.ranker", "model.revision", "model.vocab", "strategy.address"),
-    *(
-        "task.text",
-        "task.text_pair",
-        "task.label",
-        "task.id",
-        "task.labels",
-        "task.no_class",
-        "task.separator",
-    ),
-    *("task.tokens", "task.tags", "task.source_lang", "task.target_lang"),
-}
+from experiments.config import names, schema
+from experiments.config.roles import Spelling, spellings
+from experiments.core import source_code
+
+
+@functools.cache
+def _spellings(key: str) -> tuple[Spelling | None, Spelling | None]:
+    """That of a single value, and that of an item in a list, in any section or built-in task with the key."""
+    section, _, name = key.rpartition(".")
+    classes = _task_settings() if section == "task" else schema.SECTIONS.get(section, ())
+    types = [field.type for cls in classes for field in dataclasses.fields(cls) if field.name == name]
+    return spellings(Union[None, *types])
+
+
+@functools.cache
+def _task_settings() -> list[type]:
+    """Read from each task's `settings.py`, which is much quicker to import than the task."""
+    modules = [f"experiments.tasks.{task}.settings" for task in names.built_in_modules("task._target_")]
+    present = [name for name in modules if source_code.file_of(name)]
+    members = (member for name in present for member in vars(importlib.import_module(name)).values())
+    return [member for member in members if isinstance(member, type) and dataclasses.is_dataclass(member)]
+
+
+def spelling_of(key: str, *, in_list: bool = False) -> Spelling | None:
+    """Whether a key's value, or an item of its list, is a path or verbatim text. None if it is neither."""
+    single, item = _spellings(key)
+    return (item or single) if in_list else (single or item)
 
 
 def key_of(override: str) -> str:
@@ -42,16 +57,18 @@ def protect(override: str, *, sweeping: bool) -> str:
     key = key_of(override)
     if not value or value == "null" or (value[0] in "'\"" and value[-1] == value[0] and len(value) > 1):
         return override
-    if key not in TEXT_KEYS and not (key.startswith("task.") and _is_rejected(override)):
+    single, item = _spellings(key)
+    if not (single or item) and not (key.startswith("task.") and _is_rejected(override)):
         return override
     is_list = value[0] + value[-1] == "[]"
-    if (key == "data.columns" and (is_list or not sweeping)) or (
-        key in ("task.label", "task.labels", "task.text") and is_list and "," in value
-    ):
+    # Where a single value is allowed too, [TEXT] may be one column's name.
+    if item is Spelling.TEXT and ((is_list and "," in value) if single else (is_list or not sweeping)):
         lists = re.split(r"(?<=\]),(?=\[)", value) if sweeping else [value]
-        return f"{head}=" + ",".join(f"[{_each_quoted(each[1:-1] if is_list else each)}]" for each in lists)
+        return f"{head}=" + ",".join(
+            f"[{_each_quoted(items[1:-1] if is_list else items)}]" for items in lists
+        )
     if not os.path.exists(os.path.expanduser(value)):
-        if key in FILE_LIST_KEYS and is_list:
+        if item is Spelling.PATH and is_list:
             return f"{head}=[{_each_quoted(value[1:-1])}]"
         if sweeping and value != ",":
             return f"{head}={_each_quoted(value)}"
@@ -84,3 +101,11 @@ def _is_rejected(override: str) -> bool:
     except OverrideParseException:
         return True
     return False
+
+
+class _TextKeys:  # TEMPORARY
+    def __contains__(self, key: str) -> bool:
+        return bool(spelling_of(key))
+
+
+TEXT_KEYS = _TextKeys()

@@ -26,15 +26,6 @@ TYPE_NAMES = {
     dict: "mapping",
     type(None): "null",
 }
-SECTIONS: dict[str, list[type]] = {
-    "data": [schema.DataConfig],
-    "model": [schema.EncoderConfig, schema.TransformerConfig],
-    "trainer": [schema.TrainerConfig],
-    "optimizer": [schema.OptimizerConfig],
-    "schedule": [schema.ScheduleConfig],
-    "tuning": [schema.TuningConfig],
-    "strategy": [schema.StrategyConfig],
-}
 INTRODUCTION = """# Every key
 
 This page is generated from the schema by `make docs`. Set a key on the command line as `key=value`.
@@ -80,7 +71,7 @@ def _keys(section: type, prefix: str, defaults: Mapping[str, Json]) -> list[Key]
     names = [
         field.name
         for field in dataclasses.fields(section)
-        if prefix or field.name not in (*SECTIONS, "task", "choices", "typed")
+        if prefix or field.name not in (*schema.SECTIONS, "choices", "typed")
     ]
 
     def shown(value: Json) -> str:
@@ -119,7 +110,9 @@ def all_keys() -> dict[str, list[Key]]:
     )
     defaults = translating | usual | {"output_dir": "outputs"}  # which the config has as an absolute path
     tables = {"The command": _keys(schema.Config, "", defaults)}
-    for name, sections in SECTIONS.items():
+    for name, sections in schema.SECTIONS.items():
+        if name in ("", "task"):
+            continue
         keys = [key for section in sections for key in _keys(section, f"{name}.", defaults)]
         tables[f"`{name}`"] = [
             key for index, key in enumerate(keys) if key.name not in {each.name for each in keys[:index]}

@@ -1,30 +1,69 @@
-"""What a setting is to a run. Its type in the schema says so, and one without a role counts as it stands."""
+"""What a setting is to a run, a cache entry and the command line. The marks on its type say so.
+
+A setting without marks counts everywhere, so a forgotten mark costs time and never gives a wrong number.
+"""
 
 import dataclasses
 import enum
+import functools
+import typing
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 
-class Role(enum.Enum):
-    INPUT = "It names files. A run is known by what is in them, and not by where they are."
-    INCIDENTAL = "It is a place to write, logging, or a way of computing the same result."
-    VARIANT = "It may change while a run is unfinished, and tells finished runs apart."
-    PER_COMMAND = "It belongs to one command, and is never taken over from a run."
+@dataclasses.dataclass(frozen=True)
+class Exempt:
+    """Keeps a setting's value out of a run's identity, for the reason given."""
+
+    reason: str
+
+
+INPUT = Exempt("It names files, or picks among them. A run is known by their content, wherever they lie.")
+VARIANT = Exempt("It may change while a run is unfinished, and tells finished runs apart.")
+PER_COMMAND = Exempt("It belongs to one command, and is never taken over from a run.")
+KEPT = Exempt("A run keeps the value that it began with, and is known by the rows that this gives.")
+PLACE = Exempt("It only says where things are written or found.")
+MONITORING = Exempt("It only says what is logged or saved on the way.")
+COMPUTING = Exempt("It only says how the same computation is split up or compiled.")
+NAMING = Exempt("It only says how the command was put, by which the run is named and shown.")
+
+Input = Annotated[T, INPUT]
+Variant = Annotated[T, VARIANT]
+PerCommand = Annotated[T, PER_COMMAND]
+Kept = Annotated[T, KEPT]
+Place = Annotated[T, PLACE]
+Monitoring = Annotated[T, MONITORING]
+Computing = Annotated[T, COMPUTING]
+Naming = Annotated[T, NAMING]
+
+
+class Mark(enum.Enum):
     LENGTH = "It may grow, which extends the run."
-    ADDED = "It came with a later release, so it counts only where it differs from its default."
+    ADDED = "It counts only where it differs from its default, so runs made without it keep their identity."
+    IMPLIED = "The option chosen from its group sets it, and is shown in its place."
+    FIXED = "A run stores what it decided, so a command that opens the run cannot change it."
+    UNTRACED = "No traced step holds it, so the jobs of a sweep that differ in it share their graphs."
     AFTER_FEATURES = "It bears on neither the rows nor their features, so the cache holds for any value."
+    SELECTION = "It only selects rows, and the cache knows a split by the selection itself."
 
 
-Input = Annotated[T, Role.INPUT]
-Incidental = Annotated[T, Role.INCIDENTAL]
-Variant = Annotated[T, Role.VARIANT]
-PerCommand = Annotated[T, Role.PER_COMMAND]
-Length = Annotated[T, Role.LENGTH]
-Added = Annotated[T, Role.ADDED]
-AfterFeatures = Annotated[T, Role.AFTER_FEATURES]
+Length = Annotated[T, Mark.LENGTH, Mark.UNTRACED]
+Added = Annotated[T, Mark.ADDED]
+Implied = Annotated[T, Mark.IMPLIED]
+Fixed = Annotated[T, Mark.FIXED]
+Untraced = Annotated[T, Mark.UNTRACED]
+AfterFeatures = Annotated[T, Mark.AFTER_FEATURES]
+Selection = Annotated[T, Mark.SELECTION]
+
+
+class Spelling(enum.Enum):
+    """Marks a string that is taken as it was typed, whatever Hydra's grammar would make of it."""
+
+    TEXT = "A name or other text."
+    PATH = "A path."
+    PATH_OR_NAME = "A path if there is such a file or folder, and otherwise a Hub id."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,29 +73,83 @@ class Replaces:
     keys: tuple[str, ...]
 
 
+@functools.cache
+def spellings(annotation: Any) -> tuple[Spelling | None, Spelling | None]:
+    """The spelling of a single value of this type, and that of an item in a list."""
+    for mark in getattr(annotation, "__metadata__", ()):
+        if isinstance(mark, Spelling):
+            return mark, None
+    parts = typing.get_args(annotation)
+    if typing.get_origin(annotation) is tuple:
+        return None, spellings(parts[0])[0]
+    inner = [spellings(part) for part in (parts[:1] if typing.get_origin(annotation) is Annotated else parts)]
+    single, item = (next(filter(None, (pair[side] for pair in inner)), None) for side in (0, 1))
+    return single, item
+
+
 class Setting(NamedTuple):
     key: str
-    marks: tuple[object, ...]  # its roles, and what it replaces
-    is_default: bool
+    value: Any
+    marks: tuple[object, ...]
+    field: dataclasses.Field[Any]
+
+    @property
+    def exemption(self) -> Exempt | None:
+        """The field's own, or else its section's."""
+        return next((mark for mark in self.marks if isinstance(mark, Exempt)), None)
 
     @property
     def counts(self) -> bool:
         """Whether its value is part of what a run is known by."""
-        idle = (Role.INPUT, Role.INCIDENTAL, Role.VARIANT, Role.PER_COMMAND)
-        is_unset = Role.ADDED in self.marks and self.is_default
-        return not (is_unset or any(role in self.marks for role in idle))
+        is_unset = Mark.ADDED in self.marks and self.value == self.field.default
+        return not (is_unset or self.exemption)
+
+    def strings(self, *wanted: Spelling) -> tuple[str, ...]:
+        """The value, or its items, if they have one of these spellings."""
+        single, item = spellings(self.field.type)
+        if isinstance(self.value, tuple):
+            return self.value if item in wanted else ()
+        return (self.value,) if self.value and single in wanted else ()
 
 
 def settings_of(section: Any, prefix: str = "", marks: tuple[object, ...] = ()) -> Iterator[Setting]:
-    """Those of a config, and of the sections in it."""
+    """The settings of a config, with those of its sections. A section's marks hold for all of its fields."""
     for field in dataclasses.fields(section):
-        own = getattr(field.type, "__metadata__", ())
+        declared = getattr(field.type, "__metadata__", ())
         value = getattr(section, field.name)
         if dataclasses.is_dataclass(value) and not prefix:
-            yield from settings_of(value, f"{field.name}.", own)
+            yield from settings_of(value, f"{field.name}.", declared)
         else:
-            yield Setting(prefix + field.name, (*marks, *own), value == field.default)
+            yield Setting(prefix + field.name, value, (*declared, *marks), field)
 
 
-def keys_with(role: Role, config: Any) -> list[str]:
-    return [setting.key for setting in settings_of(config) if role in setting.marks]
+def values_with(mark: Mark | Exempt, config: Any) -> dict[str, Any]:
+    """By key, the values of the settings that have this mark."""
+    return {setting.key: setting.value for setting in settings_of(config) if mark in setting.marks}
+
+
+def cache_values(section: Any) -> dict[str, Any]:
+    """The values of `config.task` or `config.data` that count for a cache entry. Inputs count by content."""
+    uncounted = (INPUT, Mark.AFTER_FEATURES, Mark.SELECTION)
+    return {
+        setting.key: setting.value
+        for setting in settings_of(section)
+        if not any(mark in setting.marks for mark in uncounted)
+    }
+
+
+def input_paths(config: Any) -> dict[str, tuple[str, ...]]:
+    """By key, the paths, globs and Hub ids that the inputs name."""
+    inputs = (setting for setting in settings_of(config) if INPUT in setting.marks)
+    paths = {setting.key: setting.strings(Spelling.PATH, Spelling.PATH_OR_NAME) for setting in inputs}
+    return {key: named for key, named in paths.items() if named}
+
+
+class Role:  # TEMPORARY
+    INPUT, VARIANT, INCIDENTAL = INPUT, VARIANT, None
+
+
+def keys_with(role: Any, config: Any) -> list[str]:  # TEMPORARY
+    wanted = [role] if role else [PLACE, MONITORING, COMPUTING]
+    extra = [] if role else ["trainer.callbacks", "trainer.prune_below"]
+    return [key for mark in wanted for key in values_with(mark, config)] + extra

@@ -6,6 +6,7 @@ Defaults live in `conf/`. A field that a later release adds has one here too, so
 
 import codecs
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -15,7 +16,26 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from experiments.config.modes import MODES, Mode
 from experiments.config.names import built_in_modules, is_import_path, module_of, stable_name
-from experiments.config.roles import Added, Incidental, Input, Length, PerCommand, Replaces, Variant
+from experiments.config.roles import (
+    Added,
+    AfterFeatures,
+    Computing,
+    Exempt,
+    Fixed,
+    Implied,
+    Input,
+    Kept,
+    Length,
+    Monitoring,
+    Naming,
+    PerCommand,
+    Place,
+    Replaces,
+    Selection,
+    Spelling,
+    Untraced,
+    Variant,
+)
 from experiments.core import storage
 from experiments.core.json_values import Json, JsonObject
 
@@ -29,7 +49,10 @@ Fraction = Annotated[float, Field(ge=0, lt=1, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Checkpoint = Literal["best", "last"] | int
 PartName = Annotated[str, AfterValidator(stable_name)]
-Path = Annotated[str, Field(min_length=1), AfterValidator(storage.absolute)]
+Text = Annotated[str, Spelling.TEXT]
+Name = Annotated[Text, Field(min_length=1)]
+Source = Annotated[str, Field(min_length=1), Spelling.PATH_OR_NAME]
+Path = Annotated[str, Field(min_length=1), AfterValidator(storage.absolute), Spelling.PATH]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 
 
@@ -51,7 +74,7 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(Section):
-    _target_: PartName
+    _target_: Implied[PartName]
     """The task's name, or the dotted path of your own."""
     max_length: Annotated[int, Field(ge=8, strict=True), Replaces(("model.own_length",))]
     """The most tokens in one sequence. In a command it replaces model.own_length."""
@@ -73,9 +96,9 @@ class TaskSettings(Section):
 class LossSettings(TaskSettings):
     """Of the tasks in which an encoder chooses among classes, tags or positions."""
 
-    loss: Added[str] = "cross_entropy"
+    loss: AfterFeatures[Added[str]] = "cross_entropy"
     """The training loss: cross_entropy, focal, or the dotted path of your own. Evaluation keeps the first."""
-    label_smoothing: Added[Fraction] = 0.0
+    label_smoothing: AfterFeatures[Added[Fraction]] = 0.0
     """The share of each training target that is spread over the other choices."""
 
     def problems(self) -> Iterator[str]:
@@ -85,11 +108,11 @@ class LossSettings(TaskSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderConfig(Section):
-    kind: Literal["encoder"]
+    kind: Implied[Literal["encoder"]]
     """Whether the model is a pretrained encoder or a translation Transformer. The preset sets it."""
-    source: Input[Annotated[str, Field(min_length=1)]]
+    source: Fixed[Input[Source]]
     """Where the first weights come from, which is a Hub id, a folder or an earlier run."""
-    revision: Input[str | None]
+    revision: Fixed[Input[Text | None]]
     """The branch, tag or commit of a Hub model."""
     pretrained: bool
     """With false, only the source's config and vocabulary are used, and the weights start at random."""
@@ -97,14 +120,14 @@ class EncoderConfig(Section):
     """The rate of every dropout. By default an encoder keeps its own rates."""
     head_dropout: Fraction | None
     """The rate of the dropout before the classifier alone."""
-    vocab: Input[Path | None]
+    vocab: Fixed[Input[Path | None]]
     """A vocab.txt to use in place of the model's own."""
-    lowercase: bool | None
+    lowercase: Fixed[bool | None]
     """Whether a WordPiece tokenizer lowers the case. By default its own settings decide, or else whether its
     vocabulary has capitals."""
     family: Added[str | None] = None
     """The dotted path of a model family of your own."""
-    checkpoint: Input[Checkpoint] = "best"
+    checkpoint: Fixed[Input[Checkpoint]] = "best"
     """Which weights to take if model.source is a run."""
     own_length: Input[bool | None] = None
     """With task.head=mean, whether texts are cut where the sentence encoder's own settings say."""
@@ -112,8 +135,8 @@ class EncoderConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(Section):
-    kind: Literal["transformer"]
-    source: Input[Path | None]
+    kind: Implied[Literal["transformer"]]
+    source: Fixed[Input[Path | None]]
     layers: Count
     """In translation, the number of layers in the encoder and in the decoder."""
     hidden_size: Count
@@ -125,7 +148,7 @@ class TransformerConfig(Section):
     dropout: Fraction
     inner_dropout: Fraction
     """In translation, the dropout of the attention weights and inside the feed-forward layers."""
-    checkpoint: Input[Checkpoint] = "best"
+    checkpoint: Fixed[Input[Checkpoint]] = "best"
 
     def problems(self) -> Iterator[str]:
         if self.hidden_size % self.heads or self.hidden_size % 2:
@@ -134,9 +157,9 @@ class TransformerConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig(Section):
-    _target_: PartName
+    _target_: Implied[PartName]
     """The optimizer's name, or the dotted path of your own."""
-    lr: Positive
+    lr: Untraced[Positive]
     """The peak learning rate. By default it is the one that the tuning method, or else the model, or else the
     task suggests."""
     weight_decay: NonNegative
@@ -160,10 +183,11 @@ class OptimizerConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleConfig(Section):
-    _target_: PartName
+    _target_: Implied[PartName]
     """The schedule's name, or the dotted path of your own."""
-    warmup_ratio: Share
-    """The share of the run, or of each cycle, in which the rate rises."""
+    warmup_ratio: Annotated[Share, Replaces(("schedule.warmup_steps",))]
+    """The share of the run, or of each cycle, in which the rate rises. In a command it replaces
+    schedule.warmup_steps."""
     warmup_steps: Annotated[int, Field(ge=0, strict=True)] | None
     """The same as a number of steps. It takes the place of the share."""
     end_lr: NonNegative
@@ -192,7 +216,7 @@ class ScheduleConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class TuningConfig(Section):
-    method: Literal["full", "adapter", "lora", "frozen"]
+    method: Implied[Literal["full", "adapter", "lora", "frozen"]]
     """Which weights are trained. tuning= sets it."""
     size: Count | None
     """The width of an adapter, or the rank of LoRA."""
@@ -214,7 +238,7 @@ class TuningConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class StrategyConfig(Section):
-    name: Variant[Literal["auto", "cpu", "gpu", "mirrored", "multi_worker", "tpu"]]
+    name: Implied[Variant[Literal["auto", "cpu", "gpu", "mirrored", "multi_worker", "tpu"]]]
     """The hardware to train on. strategy= sets it."""
     num_gpus: Variant[Annotated[int, Field(ge=0, strict=True)] | None]
     """How many GPUs to use. By default all are used."""
@@ -222,7 +246,7 @@ class StrategyConfig(Section):
     """Mirrors the model over so many logical CPUs, to try replication without GPUs."""
     timeout: Positive
     """The seconds that multi_worker waits for a silent peer."""
-    address: str
+    address: Text
     """Which TPU to use. It is local, a node's name, or grpc://HOST:PORT."""
     zone: str | None
     """The zone of a named TPU."""
@@ -255,12 +279,12 @@ class DataConfig(Section):
     """The test data. Training scores it once at the end, and mode=predict answers it."""
     sample: Input[bool]
     """Whether to use the task's small built-in sample. data=sample sets it."""
-    download: Incidental[bool | None]
+    download: AfterFeatures[Place[bool | None]]
     """Whether a public set may be downloaded from the Hub. By default a terminal asks first if it is above 5
     GB."""
-    limit: Count | None
+    limit: Selection[Count | None]
     """Each split is cut to a random sample of at most so many examples."""
-    holdout: Annotated[Fraction, Replaces(("data.min_holdout",))]
+    holdout: Selection[Annotated[Fraction, Replaces(("data.min_holdout",))]]
     """The share of the training data that becomes the validation set if there is none. With 0, the run keeps
     its final weights. In a command it replaces data.min_holdout."""
     seed: Seed
@@ -269,34 +293,34 @@ class DataConfig(Section):
     """The encoding of text files. It is never guessed."""
     quoted: bool | None
     """Whether quotes enclose fields. By default they do in CSV, and a tab-separated file is examined."""
-    sheet: str | None
+    sheet: Text | None
     """The sheet of a workbook, if several would fit."""
-    columns: Added[Annotated[tuple[str, ...], Field(min_length=1)] | None] = None
+    columns: Added[Annotated[tuple[Text, ...], Field(min_length=1)] | None] = None
     """The columns of a file that has no header, in order, such as [text,label]."""
     escape: Added[Literal["backslash"] | None] = None
     """Set it to backslash for a CSV that writes a quote inside quotes after a backslash, as Spark does."""
-    delimiter: Added[Annotated[str, Field(min_length=1)] | None] = None
+    delimiter: Added[Name | None] = None
     """What parts the columns in data.columns, such as @ or space, if it is no tab, comma, semicolon or bar.
     The text may hold it too."""
     offsets: Added[str | None] = None
     """How the offsets of entities and answers count, such as code_points, utf16 or crlf_as_one. By default
     each file's spans decide."""
-    min_holdout: Added[Count | None] = None
+    min_holdout: Selection[Added[Count | None]] = None
     """Nothing is held out if that would be fewer rows than this for each class."""
-    folds: Added[Annotated[int, Field(ge=2, strict=True)] | None] = None
+    folds: Selection[Added[Annotated[int, Field(ge=2, strict=True)] | None]] = None
     """For cross-validation, the number of folds that the training data is cut into. The held-out fold
     replaces data.eval."""
-    fold: Added[Annotated[int, Field(ge=0, strict=True)]] = 0
+    fold: Selection[Added[Annotated[int, Field(ge=0, strict=True)]]] = 0
     """The fold that is held out, counted from 0."""
     unlabelled: Input[Paths | None] = None
     """Texts without labels, which a fitted head may learn from and which mode=suggest picks from."""
-    train_limit: Added[Count | None] = None
+    train_limit: Selection[Added[Count | None]] = None
     """As data.limit, for the training set alone. A smaller sample lies within a larger one."""
-    group: Added[str | None] = None
+    group: Added[Text | None] = None
     """A column. Rows with the same value in it stay on one side of every holdout and fold."""
-    time: Added[str | None] = None
+    time: Added[Text | None] = None
     """A column of dates or numbers. The newest rows are held out, and a fold trains only on older ones."""
-    by_row: Incidental[bool] = False
+    by_row: Selection[Kept[bool]] = False
     """Whether a holdout may part equal texts, which flatters the score. Runs from before format 3 have it."""
 
     def problems(self) -> Iterator[str]:
@@ -323,21 +347,21 @@ class TrainerConfig(Section):
     """The number of sequences in a step, over all replicas. In a command it replaces trainer.batch_tokens."""
     batch_tokens: Count | None
     """Makes batches of similar lengths with at most so many tokens, in place of trainer.batch_size."""
-    eval_batch_size: Incidental[Count | None]
+    eval_batch_size: Computing[Count | None]
     """The same for evaluation. By default it is the training's, or on a CPU about a thousand tokens if that
     is more."""
-    accumulate: Incidental[Count]
+    accumulate: Computing[Count]
     """Splits each batch into so many parts, to save memory. The gradient stays the same."""
-    steps_per_loop: Incidental[Count | None]
+    steps_per_loop: Computing[Count | None]
     """The number of steps in one call to the device. By default it is about two seconds' worth."""
-    log_every: Incidental[Count | None]
+    log_every: Monitoring[Count | None]
     """The steps between two points of the training curves. By default it is a hundredth of the run, and at
     most 100."""
     eval_every: Count | None
     """The steps between two evaluations. By default it is one epoch."""
-    checkpoint_every: Incidental[Count | None]
+    checkpoint_every: Monitoring[Count | None]
     """The steps between two checkpoints. A run also saves at each evaluation, and every ten minutes."""
-    keep_checkpoints: Incidental[Count]
+    keep_checkpoints: Monitoring[Count]
     """How many of the newest checkpoints are kept, besides the best."""
     metric: str | None
     """What picks the best weights. It is one of the task's metrics, loss, train_loss, or the dotted path of
@@ -346,20 +370,23 @@ class TrainerConfig(Section):
     """Training stops after so many evaluations without a gain."""
     eval_limit: Count | None
     """The evaluations during training use only so many examples. The final one uses all."""
-    prune_below: Incidental[tuple[float, ...]]
+    prune_below: PerCommand[tuple[float, ...]]
     """A search sets this to the score that a trial must have reached at each evaluation."""
-    callbacks: Incidental[tuple[str | JsonObject, ...]]
+    callbacks: Annotated[
+        tuple[str | JsonObject, ...],
+        Exempt("Callbacks are taken to watch the training, and not to change it."),
+    ]
     """Keras callbacks, each as a dotted path or as a mapping with one under _target_."""
-    profile: Incidental[tuple[Count, Count] | None]
+    profile: Monitoring[tuple[Count, Count] | None]
     """The first and the last step to profile for TensorBoard, which needs the profile extra to show them."""
     precision: Variant[Literal["auto", "float32", "bfloat16", "float16"]]
     """The type that the model computes in. With auto it is bfloat16 where the hardware is faster in that, and
     otherwise float32."""
-    xla: Incidental[bool]
+    xla: Computing[bool]
     """Whether XLA compiles the step. A TPU always uses it."""
-    eager: Incidental[bool]
+    eager: Computing[bool]
     """Whether the step runs without a graph, for debugging."""
-    recompute: Incidental[bool] = False
+    recompute: Computing[bool] = False
     """Whether each layer runs a second time in the backward pass, so that its activations need not be
     kept."""
     min_steps: Added[Length[Count | None]] = None
@@ -388,11 +415,11 @@ class TrainerConfig(Section):
 class Config(Section):
     mode: PerCommand[Literal[*MODES]]  # type: ignore[valid-type]
     """What the command does."""
-    seed: Seed
+    seed: Untraced[Seed]
     """Seeds the new weights, the order of the examples and dropout."""
-    output_dir: Incidental[Path]
+    output_dir: Untraced[Place[Path]]
     """Where new runs go. It may be a gs:// path."""
-    cache_dir: Incidental[Path | None]
+    cache_dir: Place[Path | None]
     """Where features and downloaded sets are kept. By default it is the user's cache folder, or .cache in an
     output_dir that is a bucket."""
     run: PerCommand[Path | None]
@@ -412,7 +439,7 @@ class Config(Section):
     are written."""
     predictions: PerCommand[Path | None]
     """The file that mode=score scores."""
-    tag: str | None
+    tag: Untraced[Text | None]
     """A label of your own. It goes into the folder's name, and makes this a separate run even if all else is
     the same."""
     fresh: PerCommand[bool]
@@ -434,13 +461,13 @@ class Config(Section):
     task: pydantic.SkipValidation[TaskSettings]  # checked against the task's own class
     model: Annotated[EncoderConfig | TransformerConfig, Field(discriminator="kind")]
     optimizer: pydantic.SkipValidation[OptimizerConfig]  # a user's own may have more keys
-    schedule: pydantic.SkipValidation[ScheduleConfig]
+    schedule: Untraced[pydantic.SkipValidation[ScheduleConfig]]
     tuning: TuningConfig
-    strategy: Incidental[StrategyConfig]
+    strategy: Place[StrategyConfig]
     data: DataConfig
     trainer: TrainerConfig
-    choices: Incidental[dict[str, str]]  # the option taken from each group
-    typed: Incidental[tuple[str, ...]]  # the keys that the command gave, by which the run is named and shown
+    choices: Naming[dict[str, str]]  # the option taken from each group
+    typed: Naming[tuple[str, ...]]  # the keys that the command gave
 
     @property
     def needs(self) -> Mode:
@@ -498,6 +525,20 @@ class Config(Section):
             yield f"tuning={self.tuning.method} needs a pretrained encoder. Use tuning=full."
 
 
+# By the prefix of their keys. A task brings the class of its own section.
+SECTIONS: dict[str, tuple[type[Section], ...]] = {
+    "": (Config,),
+    "task": (TaskSettings,),
+    "data": (DataConfig,),
+    "model": (EncoderConfig, TransformerConfig),
+    "trainer": (TrainerConfig,),
+    "optimizer": (OptimizerConfig,),
+    "schedule": (ScheduleConfig,),
+    "tuning": (TuningConfig,),
+    "strategy": (StrategyConfig,),
+}
+
+
 def flatten(values: Mapping[str, Json]) -> JsonObject:
     """Settings under the dotted keys by which the command line knows them."""
     flat = {}
@@ -511,8 +552,8 @@ def flatten(values: Mapping[str, Json]) -> JsonObject:
 
 def replacements() -> Iterator[tuple[str, str]]:
     """Each key that replaces another when a command gives it, and that other."""
-    for name, section in {"task": TaskSettings, "data": DataConfig, "trainer": TrainerConfig}.items():
-        for field in dataclasses.fields(section):
+    for name, classes in SECTIONS.items():
+        for field in itertools.chain(*map(dataclasses.fields, classes)):
             for mark in getattr(field.type, "__metadata__", ()):
                 if isinstance(mark, Replaces):
                     yield from ((f"{name}.{field.name}", other) for other in mark.keys)

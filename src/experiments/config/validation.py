@@ -1,6 +1,7 @@
 """Turns plain values into typed settings, and explains what is wrong with them."""
 
 import dataclasses
+import functools
 import keyword
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -41,12 +42,15 @@ def validate(values: Mapping[str, Json]) -> Config:
 def _with_own_keys(schema: type, values: Mapping[str, Json]) -> type:
     """A user's optimizer or schedule gets whatever further keys its YAML file has."""
     known = {field.name for field in dataclasses.fields(schema)}
-    own = [
-        (key, Any) for key in values if key not in known and key.isidentifier() and not keyword.iskeyword(key)
-    ]
-    if not (own and is_import_path(stable_name(str(values.get("_target_"))))):
-        return schema
-    return dataclasses.make_dataclass(schema.__name__, own, bases=(schema,), frozen=True, kw_only=True)
+    extra = [key for key in values if key not in known and key.isidentifier() and not keyword.iskeyword(key)]
+    is_users = is_import_path(stable_name(str(values.get("_target_"))))
+    return _extended(schema, *extra) if extra and is_users else schema
+
+
+@functools.cache
+def _extended(schema: type, *keys: str) -> type:
+    fields = [(key, Any) for key in keys]
+    return dataclasses.make_dataclass(schema.__name__, fields, bases=(schema,), frozen=True, kw_only=True)
 
 
 def validate_section(schema: type[T], values: Mapping[str, Json], name: str) -> T:
@@ -57,9 +61,14 @@ def validate_section(schema: type[T], values: Mapping[str, Json], name: str) -> 
     return section
 
 
+@functools.cache
+def _adapter(schema: type) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(schema)
+
+
 def _checked(schema: type, values: Json, problems: list[str], prefix: tuple[str, ...] = ()) -> Any:
     try:
-        return pydantic.TypeAdapter(schema).validate_python(values)
+        return _adapter(schema).validate_python(values)
     except pydantic.ValidationError as invalid:
         by_key: dict[str, list[str]] = {}
         for error in invalid.errors():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from experiments.config.roles import Role, keys_with, settings_of
+from experiments.config.roles import VARIANT, settings_of, values_with
 from experiments.config.schema import Config, flatten
 from experiments.core import fingerprints, source_code
 from experiments.core.json_values import Json, JsonObject
@@ -40,7 +40,7 @@ class Identity:
         settings = {each.key: values[each.key] for each in settings_of(config) if each.counts}
         if config.trainer.steps is not None:
             del settings["trainer.epochs"]
-        variant = {key: values[key] for key in keys_with(Role.VARIANT, config)}
+        variant = values_with(VARIANT, config)
         users_code = source_code.of_users_modules(config.users_modules) if config.users_modules else None
         return cls(settings, dict(data), weights, variant, users_code, tokenizer, dict(files), partition)
 

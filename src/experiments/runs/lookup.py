@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from experiments.config.roles import Role, keys_with
+from experiments.config.roles import Mark, values_with
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.console import log
@@ -21,7 +21,7 @@ MAX_NAME_LENGTH = 160
 def find_run(config: Config, identities: Sequence[Identity], *, in_sweep: bool) -> Run:
     """Its folder need not exist. A new run gets the first identity, and an earlier one may have any."""
     if config.run:
-        _check_is_same(Run(config.run), identities, keys_with(Role.LENGTH, config))
+        _check_is_same(Run(config.run), identities, list(values_with(Mark.LENGTH, config)))
         return Run(config.run)
     identity = identities[0]
     folder = storage.join(config.output_dir, safe_name(config.choices["task"]) or "task")

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from experiments.config.roles import Added, Input
-from experiments.config.schema import Path, Positive
+from experiments.config.roles import Added, AfterFeatures, Input
+from experiments.config.schema import Name, Path, Positive, Text
 from experiments.core.json_values import JsonObject
 from experiments.tasks.text_labels.settings import ClassificationSettings
 
@@ -16,22 +16,22 @@ from experiments.tasks.text_labels.settings import ClassificationSettings
 class ClassifySettings(ClassificationSettings):
     kind: Literal["classes", "regression", "multilabel"]
     """Whether a row has one class, a score, or several labels."""
-    text: str | Annotated[tuple[str, ...], Field(min_length=1)]
+    text: Text | Annotated[tuple[Text, ...], Field(min_length=1)]
     """The column that holds the text, or a list of columns that are joined by line breaks."""
-    text_pair: str | None
+    text_pair: Text | None
     """The column of a second text."""
-    label: str | tuple[str, ...]
+    label: Text | tuple[Text, ...]
     """The column that holds the label, or a list of 0/1 columns with one for each label."""
-    id: str | None
+    id: Text | None
     """The column that names the rows. By default it is id, or else the row's number from 0."""
-    separator: str | None
+    separator: Text | None
     """What stands between a row's labels. By default it is a comma, a semicolon or a bar."""
-    class_weights: Literal["balanced"] | dict[str, Positive] | None
+    class_weights: AfterFeatures[Literal["balanced"] | dict[str, Positive] | None]
     """Weights for the training loss, as balanced or as a mapping such as {rare:5}."""
-    labels: Input[tuple[str, ...] | Path | None] = None
+    labels: AfterFeatures[Input[tuple[Text, ...] | Path | None]] = None
     """The classes, as a list of names or a file of names and descriptions. With recipe=quick, data.train may
     then be left out."""
-    no_class: Added[Annotated[str, Field(min_length=1)] | None] = None
+    no_class: Added[Name | None] = None
     """The label of rows that belong to no class. A text gets it when the model is not sure of any."""
 
     def problems(self) -> Iterator[str]:

@@ -5,13 +5,18 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from experiments.config.roles import Added, Incidental, Input
-from experiments.config.schema import Count, Share
+from experiments.config.roles import Added, AfterFeatures, Input, Kept
+from experiments.config.schema import Count, Share, Source
 from experiments.core.json_values import JsonObject
-from experiments.models import location
-from experiments.tasks.qa.windows import WindowSettings
+from experiments.tasks.qa.settings import WindowSettings
 
 USUAL_TOP = 4
+
+
+def _absolute(source: str) -> str:
+    from experiments.models import location  # late, since every command reads this module for its keys
+
+    return location.absolute_source(source)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +29,11 @@ class NqSettings(WindowSettings):
     """Whether only top-level candidates are kept."""
     include_unknowns: Share
     """The share of the training windows without an answer that is kept. Evaluation keeps all."""
-    ranker: Added[Input[Annotated[str, AfterValidator(location.absolute_source)] | None]] = None
+    ranker: AfterFeatures[Input[Annotated[Source, AfterValidator(_absolute)] | None]] = None
     """A cross-encoder that orders all of a page's candidates. It is a Hub id, a folder or an earlier run."""
     top_candidates: Added[Count] = USUAL_TOP
     """How many of the ranker's best candidates are read."""
-    by_question: Incidental[bool] = False
+    by_question: Kept[bool] = False
     """Whether a holdout takes whole questions and not whole pages. Runs from before format 4 have it."""
 
     def neutral_values(self) -> JsonObject:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from experiments.config.roles import AfterFeatures
 from experiments.config.schema import Count, LossSettings
 
 SPECIAL_TOKENS = 4  # at most, around a question and a window
@@ -14,7 +15,7 @@ class WindowSettings(LossSettings):
     """The step from one window to the next, in tokens. It is not their overlap."""
     max_query_length: Count
     """The most tokens of a question. It never takes more than half of a sequence."""
-    max_answer_length: Count
+    max_answer_length: AfterFeatures[Count]
     """The most tokens of a short answer."""
 
     def problems(self) -> Iterator[str]:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from experiments.tasks.qa.windows import WindowSettings
+from experiments.config.roles import AfterFeatures
+from experiments.tasks.qa.settings import WindowSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class SquadSettings(WindowSettings):
-    version: Literal["1.1", "2.0"] | float | None
+    version: AfterFeatures[Literal["1.1", "2.0"] | float | None]
     """SQuAD 1.1 or 2.0. By default the data decides, and the Hub gives 1.1."""
 
     def problems(self) -> Iterator[str]:

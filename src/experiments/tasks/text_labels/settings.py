@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from experiments.config.names import is_import_path
-from experiments.config.roles import Added
+from experiments.config.roles import Added, AfterFeatures
 from experiments.config.schema import LossSettings, PartName
 
 HEADS = ("cls", "max_mean", "mean")
@@ -16,14 +16,14 @@ class ClassificationSettings(LossSettings):
     keep: Literal["first", "last", "both_ends"]
     """Which part of a long text is kept. With both_ends, a quarter comes from its start and the rest from its
     end."""
-    head: PartName
+    head: AfterFeatures[PartName]
     """The classifier on top of the encoder. It is cls, mean, max_mean, or the dotted path of your own."""
-    head_init: Added[Literal["random", "fitted"]] = "random"
+    head_init: AfterFeatures[Added[Literal["random", "fitted"]]] = "random"
     """With fitted, the mean head starts as a linear model that is solved on the untouched encoder's
     vectors."""
     label_names: Added[bool] = False
     """Whether each label's name is also used as a training row."""
-    thresholds: Added[Literal["tuned"] | None] = None
+    thresholds: AfterFeatures[Added[Literal["tuned"] | None]] = None
     """With tuned, each of several labels gets the threshold that suits the validation set. Otherwise it is
     0.5."""
 
