@@ -14,6 +14,7 @@ from experiments.core.metrics import Metric
 P = TypeVar("P")
 MAX_CASES = 2000  # in a list. With the next limit, it keeps a page small enough to mail
 MAX_CHARACTERS = 400  # of a text
+MAX_SERIES = 10  # that a chart's legend can tell apart
 
 
 class Passage(NamedTuple):
@@ -51,6 +52,10 @@ class Chart:
     series: Mapping[str, tuple[Sequence[float], Sequence[float]]]
     is_scatter: bool = False
     has_diagonal: bool = False
+    is_logarithmic: bool = False  # along x
+    # For some series, a least and a greatest value at each x.
+    bands: Mapping[str, tuple[Sequence[float], Sequence[float]]] = field(default_factory=dict)
+    title: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,92 @@
+"""`compare --on`: several models on one labelled file. May the new one replace the old?"""
+
+from collections.abc import Sequence
+
+from experiments.comparison.frame import BETTER, WITHIN_NOISE, WORSE, Cell, Column
+from experiments.comparison.rendering import Page, Sheet
+from experiments.core.bootstrap import LEVEL
+from experiments.core.json_values import JsonObject
+from experiments.tasks import findings
+from experiments.tasks.findings import MAX_CASES, Case, Mistake, Section
+
+WORDS = {BETTER: "is better than", WORSE: "is worse than", WITHIN_NOISE: "is within noise of"}
+
+
+class Changes:
+    """Each model against the first. The weights are judged, so only the choice of examples is noise."""
+
+    title = "What changed"
+
+    def __init__(self, cells: list[Cell], mistakes: Sequence[Sequence[Mistake]]) -> None:
+        """For each model, a cell with its one score, and its mistakes under the keys of their rows."""
+        column, old = Column.of(self.title, cells), mistakes[0]
+        column.judge_against(column.cells[0])
+        self._cells, self._metric = column.cells, column.metric
+        self._accounts = [account for cell in self._cells if (account := cell.scores[0].account)]
+        self._models: list[JsonObject] = [{"model": cell.name, "score": cell.mean} for cell in self._cells]
+        self._sections = []
+        for model, cell, new in list(zip(self._models, self._cells, mistakes, strict=True))[1:]:
+            fixed, broke = avoided(new, old), avoided(old, new)
+            model |= cell.judgement | {"fixed": rows_in(fixed), "broke": rows_in(broke)}
+            self._sections.append(_section(f"Broken by {cell.name}", broke, "now"))
+            self._sections.append(_section(f"Fixed by {cell.name}", fixed, "before"))
+
+    def sheets(self) -> list[Sheet]:
+        rest = ("verdict", "fixed", "broke", "notes")
+        table = [["model", self._metric, f"against the first ({LEVEL:.0%})", *rest]]
+        notes = [
+            f"{model['model']} {WORDS[model['verdict']]} {self._cells[0].name}. "
+            f"It fixes {model['fixed']:,} rows and breaks {model['broke']:,}."
+            for model in self._models[1:]
+        ]
+        for cell, line, account in zip(self._cells, self.lines(), self._accounts, strict=True):
+            table.append([cell.name, *cell.texts, *(str(line[key]) for key in rest)])
+            notes.append(f"{cell.name} is scored on {account.line}.")
+            notes += [f"Warning, for {cell.name}: {caveat}" for caveat in account.caveats.values()]
+        return [Sheet("", table, notes)]
+
+    def lines(self) -> list[JsonObject]:
+        blank = {"metric": self._metric} | dict.fromkeys(self._models[1], "")
+        pairs = zip(self._models, self._accounts, strict=True)
+        return [blank | model | {"notes": "; ".join(account.caveats)} for model, account in pairs]
+
+    def document(self) -> JsonObject:
+        pairs = zip(self._models, self._accounts, strict=True)
+        models = [model | {"account": account.stored()} for model, account in pairs]
+        return {"level": LEVEL, "metric": self._metric, "models": models}
+
+    def page(self) -> Page:
+        [sheet] = self.sheets()
+        return sheet.notes, [Section("Scores", table=sheet.table), *self._sections]
+
+
+def avoided(mistakes: Sequence[Mistake], rivals: Sequence[Mistake]) -> list[Mistake]:
+    """The rival's mistakes on the rows that a model gets right, given that model's mistakes."""
+    by_row = {mistake.row: mistake for mistake in mistakes}
+    return [rival for rival in rivals if rival.row not in by_row or _is_much_closer(by_row[rival.row], rival)]
+
+
+def _is_much_closer(one: Mistake, other: Mistake) -> bool:
+    """A predicted number is never exactly right, so it counts as a win to have less than half the error."""
+    match one.gold, one.predicted, other.predicted:
+        case float(gold), float(predicted), float(rival):
+            return 2 * abs(predicted - gold) < abs(rival - gold)
+    return False
+
+
+def rows_in(mistakes: Sequence[Mistake]) -> int:
+    return len({mistake.row for mistake in mistakes})
+
+
+def cases(mistakes: Sequence[Mistake], predicted_as: str) -> list[Case]:
+    return [
+        findings.of_text(
+            mistake.text, gold=mistake.gold, **{predicted_as: mistake.predicted}, id=str(mistake.id)
+        )
+        for mistake in mistakes
+    ]
+
+
+def _section(title: str, mistakes: Sequence[Mistake], when: str) -> Section:
+    shown = f" The first {MAX_CASES:,} mistakes are shown." if len(mistakes) > MAX_CASES else ""
+    return Section(title, f"There are {rows_in(mistakes):,}.{shown}", cases=cases(mistakes[:MAX_CASES], when))

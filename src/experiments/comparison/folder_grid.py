@@ -1,0 +1,60 @@
+"""`compare --table`: finds the rows and columns of a grid among any runs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from experiments.comparison import tuning
+from experiments.comparison.frame import Cell
+from experiments.comparison.grid import Entry
+from experiments.comparison.scores import by_data_set
+from experiments.comparison.settings import SHORT, by_setting, name_of
+from experiments.core import storage
+from experiments.reports.records import Record
+
+
+def entries_of(records: Sequence[Record]) -> dict[str, dict[str, Entry]]:
+    """A column for each data set, and a row for each setting."""
+    columns = {key: by_setting(scores) for key, scores in by_data_set(records, None).items()}
+    keys = dict.fromkeys(key for cells in columns.values() for key in cells[0].settings)
+    names = [_column_name(cells[0].records[0]) for cells in columns.values()]
+    entries = {}
+    for name, ((*_, metric, data), cells) in zip(names, columns.items(), strict=True):
+        named = [(_row_name(cell, keys, entry), cell, entry) for cell, entry in _entries(cells)]
+        rows = [row for row, *_ in named]
+        heading = f"{name} ({data[:SHORT]}, {metric})" if names.count(name) > 1 else name
+        entries[heading] = {cell.name if rows.count(row) > 1 else row: entry for row, cell, entry in named}
+    return entries
+
+
+def _entries(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Entry]]:
+    """Where a study has tuned some keys, the setting that its trials favour stands for all of them."""
+    trials = [(record, cell.settings) for cell in cells for record in cell.records if record.tuned]
+    for cell in cells:
+        seeds = Cell(cell.name, [score for score in cell.scores if score.records[0].stage != "tune"])
+        records = [record for score in seeds.finished for record in score.records]
+        failure = "" if records else "unfinished"
+        tried = next((record.tuned for record in cell.records if record.tuned), {})
+        rivals = [
+            (record.tuned, record)
+            for record, settings in trials
+            if record.tuned.keys() == tried.keys() and settings | tried == cell.settings | tried
+        ]
+        if tuning.best_of(rivals) == tried:
+            edge = tuning.at_edge(tried, [values for values, _ in rivals])
+            yield cell, Entry(records, tried, edge, failure)
+        elif seeds.scores:
+            yield cell, Entry(records, failure=failure)
+
+
+def _column_name(record: Record) -> str:
+    config = record.config
+    files = config.get("data.eval") or config.get("data.train") or [config.get("data.path") or config["task"]]
+    return str(config.get("task.name") or storage.name(files[0]))
+
+
+def _row_name(cell: Cell, keys: Iterable[str], entry: Entry) -> str:
+    """By what was typed, since the rest follows from that, and may differ between tasks."""
+    record = cell.records[0]
+    typed = {key: record.config.get(key) for key in keys if key in record.typed and key not in entry.chosen}
+    if source := typed.get("model.source"):
+        typed["model.source"] = storage.name(source)
+    return name_of(typed) or "default"

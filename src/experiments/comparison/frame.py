@@ -1,0 +1,140 @@
+"""What every comparison is made of: a column for each data set, and in it a judged cell for each setting."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from experiments.comparison.scores import Score, over_present_classes
+from experiments.core import bootstrap
+from experiments.core.json_values import JsonObject
+from experiments.reports.records import Record
+
+BEST, BETTER, WORSE = "best", "better", "worse"
+WITHIN_NOISE, BEHIND, NOT_JUDGED = "within noise", "behind, on one seed", "not judged: no saved predictions"
+PHRASES = {WITHIN_NOISE: "Within noise of it", BEHIND: "Behind it, but on one seed", WORSE: "Really worse"}
+MAX_NAMED = 3  # settings in a sentence
+SAME_CLASSES = (
+    "Here macro_f1 is over the classes that these rows have, for every run alike. "
+    "A run's own score also counts those that it only predicted."
+)
+OTHER_ROWS = "These runs were scored on different examples, so none is marked."
+NOT_RANKED = (
+    "These runs cannot be ranked: nothing was held out, and their scores are from before fine-tuning. "
+    "Add data.holdout=0.2 to the command, or sweep data.folds=5 data.fold=0,1,2,3,4."
+)
+
+
+class Cell:
+    """One setting on one data set."""
+
+    def __init__(self, name: str, scores: Sequence[Score] = (), settings: JsonObject | None = None) -> None:
+        """Of several scores with one seed only the last counts, since a repeated run adds no evidence."""
+        self.name, self.scores, self.settings = name, scores, settings or {}
+        by_seed = {score.seed: score for score in scores if score.value is not None}
+        self.finished = [by_seed[seed] for seed in sorted(by_seed)]
+        self.values = np.array([score.value for score in self.finished], float)
+        self.sample: bootstrap.Sample | None = None
+        self.difference: tuple[float, float] | None = None  # an interval, to the cell it was judged against
+        self.verdict = ""
+        self.notes: list[str] = []
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for score in self.scores for record in score.records]
+
+    @property
+    def mean(self) -> float | None:
+        return float(self.values.mean()) if len(self.values) else None
+
+    @property
+    def figures(self) -> JsonObject:
+        std = float(self.values.std(ddof=1)) if len(self.values) > 1 else None
+        return {"mean": self.mean, "std": std, "seeds": len(self.values)}
+
+    @property
+    def judgement(self) -> JsonObject:
+        low, high = self.difference or (None, None)
+        return {"difference_low": low, "difference_high": high, "verdict": self.verdict or None}
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        """Its score and its difference, as people read them."""
+        digits = 2 if abs(self.mean or 0) > 10 else 4
+        score = [f"{number:.{digits}f}" for number in (self.mean, self.figures["std"]) if number is not None]
+        return " ± ".join(score), " to ".join(f"{bound:+.{digits}f}" for bound in self.difference or ())
+
+
+@dataclass
+class Column:
+    """The settings that compete on one data set."""
+
+    name: str
+    cells: list[Cell]
+    split: str = ""
+    metric: str = ""
+    lower_is_better: bool = False
+    is_ranked: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, name: str, cells: list[Cell], split: str = "") -> "Column":
+        """Scores the cells alike and resamples them, if they can be compared. It has no verdicts yet."""
+        if not (first := next((score for cell in cells for score in cell.scores), None)):
+            return cls(name, cells)
+        scores = [score for cell in cells for score in cell.finished]
+        is_paired = all(score.has_rows_of(scores[0]) for score in scores if score.records)
+        is_early = any(score.account and score.account.later_steps for score in scores)
+        notes = [OTHER_ROWS] * (not is_paired) + [NOT_RANKED] * (is_early and len(cells) > 1)
+        if is_paired and len(scores) > 1 and first.metric == "macro_f1":
+            cells = [
+                Cell(cell.name, list(map(over_present_classes, cell.scores)), cell.settings) for cell in cells
+            ]
+            values = [value for cell in cells for value in cell.values]
+            notes += [SAME_CLASSES] * (values != [score.value for score in scores])
+        sampled = [
+            cell for cell in cells if cell.finished and all(score.statistics for score in cell.finished)
+        ]
+        if is_paired and len(sampled) > 1:
+            seeds = [[score.statistics for score in cell.finished if score.statistics] for cell in sampled]
+            for cell, sample in zip(sampled, bootstrap.samples(seeds), strict=True):
+                cell.sample = sample
+        return cls(name, cells, split, first.metric, first.lower_is_better, is_paired and not is_early, notes)
+
+    def rank(self, score: float | None) -> float:
+        """A key that sorts the best first, and the unfinished last."""
+        return math.inf if score is None else score if self.lower_is_better else -score
+
+    def judge_against_best(self) -> None:
+        """All cells that tie for the best mean are the best."""
+        scored = [cell for cell in self.cells if cell.mean is not None]
+        if self.is_ranked and len(scored) > 1:
+            best = min(scored, key=lambda cell: self.rank(cell.mean))
+            self.judge_against(best)
+            for cell in scored:
+                if math.isclose(cell.values.mean(), best.values.mean(), rel_tol=1e-12):
+                    cell.verdict = BEST
+                elif cell.verdict == WORSE and len(cell.values) == len(best.values) == 1:
+                    cell.verdict = BEHIND
+
+    def judge_against(self, reference: Cell) -> None:
+        rivals = [cell for cell in self.cells if cell is not reference and cell.mean is not None]
+        for cell in rivals:
+            cell.verdict = NOT_JUDGED
+            if cell.sample and reference.sample:
+                low, high = cell.difference = bootstrap.interval(cell.sample, reference.sample, len(rivals))
+                is_worse = (low > 0) == self.lower_is_better
+                cell.verdict = WITHIN_NOISE if low <= 0 <= high else WORSE if is_worse else BETTER
+
+    def named(self, verdict: str) -> str:
+        """The cells that have this verdict."""
+        names = [cell.name for cell in self.cells if cell.verdict == verdict]
+        rest = [f"{len(names) - MAX_NAMED} more"] * (len(names) > MAX_NAMED)
+        return (" and " if verdict == BEST else "; ").join(names[:MAX_NAMED] + rest)
+
+    def sentences(self) -> list[str]:
+        """How the other cells stand to the best."""
+        return [
+            f"{phrase}: {names}." for verdict, phrase in PHRASES.items() if (names := self.named(verdict))
+        ]

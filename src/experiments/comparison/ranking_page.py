@@ -1,0 +1,125 @@
+"""What the page of a ranking adds to its tables: the answer, charts, and the rows that decided it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from experiments.comparison import changes
+from experiments.comparison.frame import BEST, NOT_RANKED, Cell, Column
+from experiments.comparison.scores import Score
+from experiments.comparison.settings import value_text
+from experiments.core.errors import UserError, setting
+from experiments.core.json_values import Json, JsonObject
+from experiments.pages.page import Command
+from experiments.tasks.findings import MAX_SERIES, Chart, Section
+
+MAX_EXAMPLES = 300
+MAX_LABEL = 40  # characters
+
+
+def _best_seed(column: Column, cell: Cell) -> Score:
+    return min(cell.finished, key=lambda score: column.rank(score.value))
+
+
+def answer(column: Column) -> Iterator[str | Command]:
+    """Which setting won, whether that is more than luck, and what to do with it."""
+    best, *others = column.cells
+    if not best.finished or (others and not column.is_ranked):
+        yield f"On {column.name}: " + ("no run has finished." if column.is_ranked else NOT_RANKED)
+        return
+    seeds, account = len(best.values), best.finished[0].account
+    score = best.texts[0] + (f" over {seeds} seeds" if seeds > 1 else " on one seed")
+    yield f"On {column.name}, the best is {column.named(BEST) or best.name}. Its {column.metric} is {score}."
+    sentences = column.sentences() + [
+        f"Even the best is {note}." for note in best.notes if "baseline" in note
+    ]
+    sentences += [f"Warning: {caveat}" for caveat in (account.caveats.values() if account else ())]
+    yield from [" ".join(sentences)] * bool(sentences)
+    # A test set must not choose among the seeds.
+    record = (_best_seed(column, best) if column.split == "eval" else best.finished[0]).records[0]
+    folder = value_text(record.run.path)
+    if record.folds:
+        yield "To train that setting on all rows:"
+        yield Command(f"python -m experiments {setting('like', folder)} data.folds=null data.fold=0")
+    else:
+        yield f"Go on with its run of seed {record.seed}. This shows what that run gets wrong:"
+        yield Command(f"python -m experiments mode=report {setting('run', folder)}")
+
+
+def details(column: Column) -> Iterator[Section]:
+    cells = column.cells
+    yield Section("Charts", charts=charts_of(column))
+    if column.is_ranked and cells[1:] and cells[1].finished:
+        yield _best_against_rival(column)
+    folders = [(cell.name, record.seed, record.run.path) for cell in cells for record in cell.records]
+    yield Section("Runs", table=[("setting", "seed", "folder"), *folders])
+
+
+def _best_against_rival(column: Column) -> Section:
+    """The best run of each of the first two rows."""
+    from experiments.reports import review
+
+    title = "Where the best run is right and its rival wrong"
+    try:
+        best, rival = (
+            review.mistakes_of([record.run for record in score.records], score.split, score.metric)
+            for score in (_best_seed(column, cell) for cell in column.cells[:2])
+        )
+    except UserError as error:
+        return Section(title, f"The runs' predictions cannot be read: {error}")
+    won, lost = changes.avoided(best, rival), changes.avoided(rival, best)
+    text = f"The rival is {column.cells[1].name}. "
+    text += f"The best run wins {changes.rows_in(won):,} examples and loses {changes.rows_in(lost):,}."
+    return Section(title, text, cases=changes.cases(won[:MAX_EXAMPLES], "rival"))
+
+
+def charts_of(column: Column) -> list[Chart]:
+    """In both, a line is the mean over the seeds, and its band reaches from the lowest to the highest."""
+    return [_against_setting(column), _curves(column)]
+
+
+def _against_setting(column: Column) -> Chart:
+    """The key with the most values goes along the axis, and the others get a line for each value."""
+    cells, keys = [cell for cell in column.cells if cell.finished], column.cells[0].settings
+    key = max(keys, key=lambda key: len({str(cell.settings[key]) for cell in cells}), default="")
+    places = [cell.settings.get(key, "all runs") for cell in cells]
+    is_numeric = bool(places) and all(type(place) in (int, float) for place in places)
+    lines: dict[str, dict[Json, Sequence[float]]] = defaultdict(dict)
+    for cell, place in zip(cells, places, strict=True):
+        rest = {name: value for name, value in cell.settings.items() if name != key}
+        lines[_label(rest)][place if is_numeric else value_text(place)] = cell.values.tolist()
+    is_wide = is_numeric and 0 < 5 * min(places) <= max(places)
+    return _banded("The mean and the range of the seeds", key, column.metric, lines, is_logarithmic=is_wide)
+
+
+def _curves(column: Column) -> Chart:
+    lines: dict[str, dict[Json, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for cell in column.cells[:MAX_SERIES]:
+        for record in (record for score in cell.finished or cell.scores for record in score.records):
+            for point in record.run.read_if_sound("history.json").get("eval", ()):
+                if column.metric in point:
+                    lines[_label(cell.settings)][point["step"]].append(point[column.metric])
+    return _banded(f"{column.name}, on {column.split}", "step", column.metric, lines)
+
+
+def _banded(
+    title: str,
+    x: str,
+    y: str,
+    lines: Mapping[str, Mapping[Json, Sequence[float]]],
+    is_logarithmic: bool = False,
+) -> Chart:
+    """Each line has the scores of its seeds at each of its places."""
+    series, bands = {}, {}
+    for name, line in lines.items():
+        seeds = [line[place] for place in sorted(line)]
+        series[name] = sorted(line), [float(np.mean(scores)) for scores in seeds]
+        bands[name] = list(map(min, seeds)), list(map(max, seeds))
+    return Chart(x, y, series, is_logarithmic=is_logarithmic, bands=bands, title=title)
+
+
+def _label(values: JsonObject) -> str:
+    text = ", ".join(f"{key.rpartition('.')[2]}={value_text(value)}" for key, value in values.items())
+    half = MAX_LABEL // 2
+    return f"{text[:half]}…{text[-half:]}" if len(text) > MAX_LABEL + 1 else text or "all runs"

@@ -1,0 +1,108 @@
+"""Writes any comparison as text, Markdown, LaTeX, CSV, JSON or a page."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from experiments.core import escaping
+from experiments.core.console import printable
+from experiments.core.escaping import Table
+from experiments.core.json_values import JsonObject
+from experiments.pages import page
+from experiments.pages.page import Command, Strong
+from experiments.tasks.findings import Section
+
+Page = tuple[Sequence[str | Command], Sequence[Section]]  # the answer that it leads with, and the rest
+
+
+class Sheet(NamedTuple):
+    """A table for people to read."""
+
+    heading: str
+    table: Table
+    notes: Sequence[str]
+
+    def as_section(self) -> Section:
+        return Section(self.heading or "Results", " ".join(self.notes), table=self.table)
+
+
+class Comparison(Protocol):
+    """A way to lay out judged columns."""
+
+    title: str
+
+    def sheets(self) -> Iterable[Sheet]: ...
+
+    def lines(self) -> Sequence[JsonObject]:
+        """The lines of its CSV, with all digits."""
+
+    def document(self) -> JsonObject:
+        """The content of its JSON."""
+
+    def page(self) -> Page: ...
+
+
+def render(comparison: Comparison, kind: str) -> str:
+    """`kind` is one of `FORMATS`. The text ends with a line break."""
+    return FORMATS[kind](comparison).rstrip("\n") + "\n"
+
+
+def _written(table: Table, plain: Callable[[str], str], bold: str) -> list[list[str]]:
+    """`plain` escapes a text, and `bold` is a pattern for `format`."""
+
+    def written(cell: object) -> str:
+        if isinstance(cell, Strong):
+            return f"{bold.format(plain(cell.bold))} {plain(cell.rest)}".rstrip()
+        return plain(str(cell))
+
+    return [list(map(written, row)) for row in table]
+
+
+def _text(comparison: Comparison) -> str:
+    from tabulate import tabulate
+
+    lines = []
+    for heading, table, notes in comparison.sheets():
+        cells = _written(table, lambda text: " ".join(text.split()), "{}")
+        lines += ["", *filter(None, [heading]), tabulate(cells, "firstrow", disable_numparse=True), *notes]
+    return printable("\n".join(lines))
+
+
+def _markdown(comparison: Comparison) -> str:
+    parts = []
+    for heading, table, notes in comparison.sheets():
+        header, *rows = _written(table, escaping.markdown_text, "**{}**")
+        parts += [f"### {escaping.markdown_text(heading)}"] if heading else []
+        parts.append("\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)))
+        parts += map(escaping.markdown_text, notes)
+    return "\n\n".join(parts)
+
+
+def _latex(comparison: Comparison) -> str:
+    lines = [r"% Needs \usepackage{booktabs}"]
+    for heading, table, notes in comparison.sheets():
+        cells = _written(table, escaping.latex_text, r"\textbf{{{}}}")
+        header, *rows = (" & ".join(row) + r" \\" for row in cells)
+        caption = escaping.latex_text(" ".join([f"{heading or comparison.title}.", *notes]))
+        lines += [
+            *(r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}"),
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            *(r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}"),
+        ]
+    return "\n".join(lines)
+
+
+def _csv(comparison: Comparison) -> str:
+    lines = comparison.lines()
+    header = list(dict.fromkeys(key for line in lines for key in line))
+    return escaping.csv_text([header, *([line.get(key) for key in header] for line in lines)])
+
+
+FORMATS: dict[str, Callable[[Comparison], str]] = {
+    "text": _text,
+    "markdown": _markdown,
+    "latex": _latex,
+    "csv": _csv,
+    "json": lambda comparison: json.dumps(comparison.document(), indent=1),
+    "html": lambda comparison: page.render(comparison.title, *comparison.page()),
+}

@@ -1,0 +1,150 @@
+"""One seed's score, by any metric: of a run, or of the folds of a cross-validation together."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from experiments.core import fingerprints
+from experiments.core.console import log
+from experiments.core.errors import UserError
+from experiments.core.metrics import ExampleStatistics, Metric
+from experiments.reports import folds, stored
+from experiments.reports.records import Record
+from experiments.runs.account import Account
+from experiments.runs.result import HEAD_ESTIMATE, account_in, scores_in
+from experiments.tasks.protocols import Prediction
+
+
+@dataclass(frozen=True)
+class Score:
+    metric: str
+    lower_is_better: bool
+    value: float | None  # None until it has finished
+    statistics: ExampleStatistics | None
+    account: Account | None
+    records: Sequence[Record] = ()  # none for a model that was scored just now
+    split: str = ""
+
+    @property
+    def seed(self) -> int:
+        return self.records[0].seed if self.records else 0
+
+    @property
+    def data(self) -> str:
+        """The fingerprint of what it is scored on."""
+        return self.records[0].identity.data.get("train" if self.split == HEAD_ESTIMATE else self.split, "")
+
+    @cached_property
+    def gold(self) -> str:
+        return gold_fingerprint(_labelled(self.records, self.split))
+
+    @cached_property
+    def _reading(self) -> object:
+        """All that a task could choose its rows by."""
+        terms, code = self.records[0].terms, self.records[0].identity.users_code
+        return code, {key: value for key, value in terms.items() if key.startswith(("task.", "data."))}
+
+    def has_rows_of(self, other: "Score") -> bool:
+        """A user's task may read other rows than its fingerprint says, so counts and gold must agree."""
+        if (self.split, self.data) != (other.split, other.data):
+            return False
+        if None in (self.value, other.value) or not (self.account and other.account):
+            return True
+        is_same_count = self.account.examples == other.account.examples
+        return is_same_count and (self._reading == other._reading or self.gold == other.gold)
+
+
+def gold_fingerprint(predictions: Iterable[Prediction]) -> str:
+    """Two models may spell a class in other letter case, or list a row's labels in another order."""
+    golds = (prediction.get("gold") for prediction in predictions)
+    lists = (gold if isinstance(gold, list) else [gold] for gold in golds)
+    return fingerprints.of_value([sorted(str(part).casefold() for part in parts) for parts in lists])
+
+
+def by_data_set(records: Sequence[Record], metric: str | None) -> dict[tuple[str, ...], list[Score]]:
+    """By task, split, metric and data. With a `metric`, the runs that have it are scored by that."""
+    alike: dict[tuple[str, ...], list[Score]] = defaultdict(list)
+    for runs in folds.pooled(records):
+        first = runs[0]
+        if not (score := score_of(runs, metric, is_complete=len(runs) == (first.folds or 1))):
+            log.warning("Left out %s, which has no metric %s.", first.run.path, metric)
+            continue
+        task = " ".join(filter(None, (first.config["task"], first.config.get("task.name"))))
+        split = f"{first.folds} folds" if first.folds else score.split
+        alike[task, split, score.metric, score.data].append(score)
+    if metric and not alike:
+        known = dict.fromkeys(name for record in records for name in record.result.get("shown_metrics", ()))
+        raise UserError(f"--metric {metric}: no run has it. They report {', '.join(known)}.")
+    return {key: alike[key] for key in sorted(alike)}
+
+
+def score_of(
+    runs: Sequence[Record], name: str | None, split: str | None = None, is_complete: bool = True
+) -> Score | None:
+    """None if the task has no such metric. The weights are still those that the run's own metric chose."""
+    result, split = runs[0].result, split or runs[0].split
+    name = name or result["metric"]
+    is_stored = name == result["metric"]
+    # Folds are scored anew from their predictions, since ranks and rare labels differ between them.
+    metric = None if is_stored and len(runs) == 1 else _metric(runs[0], name)
+    if not (is_stored or metric or isinstance(scores_in(result, split).get(name), float)):
+        return None
+    lower_is_better = metric.lower_is_better if metric else name.endswith("loss")
+    accounts = [account for record in runs if (account := account_in(record.result, split))]
+    account = Account.of_folds(accounts, runs[0].folds or 1) if accounts[1:] else next(iter(accounts), None)
+    value, statistics = None, None
+    if is_complete and all(record.is_finished for record in runs):
+        if metric and metric.score and (predictions := _labelled(runs, split)):
+            value = metric.score(predictions)
+            statistics = metric.statistics(predictions) if metric.statistics else None
+        else:
+            value, statistics = _from_results(runs, split, name)
+    value = None if value is None or math.isnan(value) else value
+    lower_is_better = result["lower_is_better"] if is_stored else lower_is_better
+    return Score(name, lower_is_better, value, statistics, account, runs, split)
+
+
+def _metric(record: Record, name: str) -> Metric[Prediction] | None:
+    try:
+        return stored.scorer_of(stored.task_of(record.run)).find_metric(name)
+    except UserError as error:
+        log.debug("Cannot open the task of %s: %s", record.run.path, error)
+        return None
+
+
+def _labelled(runs: Sequence[Record], split: str) -> list[Prediction]:
+    return [row for record in runs for row in record.run.predictions(split) or () if "gold" in row]
+
+
+def _from_results(
+    runs: Sequence[Record], split: str, name: str
+) -> tuple[float | None, ExampleStatistics | None]:
+    """A run stores its examples' statistics only for its own metric."""
+    scores = [scores_in(record.result, split) for record in runs]
+    if name != runs[0].result["metric"]:
+        values, counts = ([part.get(key, math.nan) for part in scores] for key in (name, "examples"))
+        return float(np.average(values, weights=counts)), None
+    parts = [part for record in runs if (part := record.run.statistics(split))]
+    if len(runs) == 1:
+        return scores[0].get(name, runs[0].score), next(iter(parts), None)
+    if len(parts) < len(runs) or len({part.columns.shape[1] for part in parts}) > 1:
+        return None, None
+    joined = ExampleStatistics(parts[0].formula, np.concatenate([part.columns for part in parts]))
+    return joined.score(), joined
+
+
+def over_present_classes(score: Score) -> Score:
+    """A macro-F1 without the classes that are only predicted, which differ from model to model."""
+    if not score.statistics:
+        return score
+    present = score.statistics.over_present_classes()
+    if math.isclose(present.score(), score.statistics.score(), abs_tol=1e-12):
+        return dataclasses.replace(score, statistics=present)
+    scope = "macro_f1 is over the classes that these rows have"
+    account = score.account and dataclasses.replace(score.account, scope=scope)
+    return dataclasses.replace(score, value=present.score(), statistics=present, account=account)

@@ -1,0 +1,104 @@
+"""What is known of a run without opening its model, and how the runs in some folders are found."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from experiments.core import fingerprints, storage
+from experiments.core.console import log
+from experiments.core.errors import UserError
+from experiments.core.json_values import JsonObject
+from experiments.runs.account import Account
+from experiments.runs.folder import Run, runs_under
+from experiments.runs.identity import Identity
+from experiments.runs.result import HEAD_ESTIMATE, RunResult, account_in, scores_in
+
+
+@dataclass(frozen=True)
+class Record:
+    run: Run
+    identity: Identity
+    result: RunResult
+    code: str  # a fingerprint of the code that made it
+    config: JsonObject  # flat
+    typed: Sequence[str]
+    created: float
+    stage: str | None  # in the study that made it
+    tuned: JsonObject  # the values that it tried, if it is a study's trial
+
+    @classmethod
+    def of(cls, run: Run) -> "Record":
+        stored, code = run.read("identity.json"), run.read("environment.json")["fingerprints"]["code"]
+        known = (
+            stored["config"],
+            stored["typed"],
+            stored["created"],
+            stored.get("stage"),
+            stored.get("tuned", {}),
+        )
+        return cls(run, Identity.from_json(stored), run.result(), code, *known)
+
+    @cached_property
+    def terms(self) -> JsonObject:
+        """All that makes the run, flat. The folds of a cross-validation have the same."""
+        known = self.identity
+        data = (
+            {"training data": fingerprints.of_value([sorted(known.files.values()), known.partition])}
+            if self.folds
+            else known.data
+        )
+        return known.settings | known.variant | {"data.fold": None, "weights": known.weights} | data
+
+    @property
+    def split(self) -> str:
+        """Where it is scored. A test set counts only if there is no validation set."""
+        if "eval" in self.identity.data:
+            return "eval"
+        return HEAD_ESTIMATE if HEAD_ESTIMATE in self.result and "test" not in self.identity.data else "test"
+
+    @property
+    def seed(self) -> int:
+        return int(self.config["seed"])
+
+    @property
+    def folds(self) -> int | None:
+        return self.config.get("data.folds")
+
+    @property
+    def account(self) -> Account | None:
+        return account_in(self.result, self.split)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.result["status"] == "finished"
+
+    @property
+    def score(self) -> float | None:
+        score = scores_in(self.result, self.split).get(self.result["metric"], self.result.get("best_score"))
+        return None if score is None or math.isnan(score) else float(score)
+
+
+def read_runs(folders: Sequence[str]) -> list[Record]:
+    """The newest comes last."""
+    for folder in folders:
+        if not storage.is_folder(folder):
+            raise UserError(f"There is no folder {folder}.")
+    records = []
+    for run in dict.fromkeys(run for folder in folders for run in runs_under(storage.absolute(folder))):
+        try:
+            records.append(Record.of(run))
+        except UserError as error:
+            log.warning("Left out a run: %s", error)
+    if not records:
+        raise UserError(f"There are no runs in {', '.join(folders)}.")
+    return sorted(records, key=lambda record: record.created)
+
+
+def baselines_of(results: Sequence[RunResult], metric: str) -> dict[str, float]:
+    """The mean score of each baseline that all of these runs have."""
+    means = {}
+    for name in results[0].get("baselines", {}) if results else ():
+        scores = [result.get("baselines", {}).get(name, {}).get(metric, math.nan) for result in results]
+        means[name] = sum(scores) / len(scores)
+    return {name: mean for name, mean in means.items() if not math.isnan(mean)}
