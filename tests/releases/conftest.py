@@ -5,9 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from relocation import PLACEHOLDER, relocate
+from relocation import PLACEHOLDER, relocate, rewrite
 
 HERE = Path(__file__).parent
+USERS_MODULES = ("mood_task", "my_parts", "capitals_task", "capitals_model")
+# What CHANGELOG.md asks of a user whose module imports the names of the first release.
+UPGRADE = {
+    "from experiments.backend import keras, tf": "import tensorflow as tf\nimport tf_keras as keras",
+    "from experiments.models.dropout import Dropout\n": "",
+    "dropout: Dropout": "dropout",
+}
+
+
+def upgrade(source):
+    for old, new in UPGRADE.items():
+        source = source.replace(old, new)
+    return source
 
 
 @pytest.fixture
@@ -18,12 +31,13 @@ def release(tmp_path, monkeypatch):
         with tarfile.open(HERE / f"format_{number}.tar.gz") as archive:
             archive.extractall(tmp_path, filter="data")
         relocate(tmp_path, PLACEHOLDER, str(tmp_path))
+        rewrite(tmp_path / "my_parts.py", upgrade)
         monkeypatch.chdir(tmp_path)
         monkeypatch.syspath_prepend(tmp_path)
         return json.loads((tmp_path / "expected.json").read_text())
 
     yield unpack
-    for module in ("mood_task", "my_parts"):
+    for module in USERS_MODULES:
         sys.modules.pop(module, None)
 
 
@@ -35,3 +49,8 @@ def format_1(release):
 @pytest.fixture
 def format_2(release):
     return release(2)
+
+
+@pytest.fixture
+def format_3(release):
+    return release(3)

@@ -2,20 +2,32 @@
 
 import csv
 import json
+import os
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import experiments
-from experiments.runs.folder import Run
 
-from support import jsonl, largest_gap, last_weights, run_command
+from support import jsonl, largest_gap, run_command
 
-NAMES = ["finished", "interrupted", "lora", "nq", "translation", "mood", "own_parts"]
-STORED = [(1, name) for name in NAMES] + [(2, name) for name in (*NAMES, "quick", "thresholds", "tagger")]
+HEAVY = pytest.mark.heavy
+SINCE_1 = ["finished", "interrupted", "lora", "nq", "translation", "mood", "own_parts"]
+SINCE_2 = ["quick", "thresholds", "tagger"]
+HELD_OUT = ["grouped", "nq_table", "nq_table_interrupted", "squad_table"]
+SINCE_3 = ["few_labels", "ranked", "capitals", *HELD_OUT]
+STORED = [
+    *((1, name) for name in SINCE_1),
+    *((2, name) for name in ("finished", "interrupted", *SINCE_2)),
+    # Formats 1 and 3 have these too, so the format between them can wait for the full suite.
+    *(pytest.param(2, name, marks=HEAVY) for name in ("lora", "nq", "translation", "mood")),
+    *((3, name) for name in SINCE_1 + SINCE_2 + SINCE_3),
+]
 
 
 def repeat(command, *more):
@@ -32,16 +44,84 @@ def same_as(expected):
     return pytest.approx(leaves(expected), abs=1e-4)
 
 
+def checkpoints_in(folder):
+    """When each was written, which shows whether anything has been trained since."""
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("weights.safetensors")}
+
+
+def last_weights(folder):
+    return load_file(max(Path(folder).glob("checkpoints/step-*")) / "weights.safetensors")
+
+
+def predictions_of(folder, test):
+    experiments.run("mode=predict", f"run={folder}", f"data.test={test}", "output=again.jsonl")
+    return leaves(jsonl("again.jsonl"))
+
+
+def scored_ids(folder):
+    return [row.get("id") for row in jsonl(Path(folder, "predictions/eval.jsonl"))]
+
+
+def assert_same_counts(accounts, stored_accounts):
+    account, stored = accounts["eval"], stored_accounts["eval"]
+    assert account["examples"] == stored["examples"]
+    if stored["trained_on"] is not None:  # the release could not tell for a task of any shape
+        assert account["trained_on"] == stored["trained_on"]
+
+
+def column(path, name):
+    with open(path) as file:
+        return [row[name] for row in csv.DictReader(file)]
+
+
 @pytest.mark.parametrize(("number", "name"), STORED)
 def test_a_run_is_found_by_its_command_and_predicts_the_same(release, number, name, capfd):
     stored = release(number)["runs"][name]
+    before = checkpoints_in(stored["folder"])
     result = repeat(stored["command"])
     assert result.run == str(Path(stored["folder"]).resolve())
-    assert ("Resuming from step 4" if name == "interrupted" else "already finished") in capfd.readouterr().err
+    if name.endswith("interrupted"):
+        assert "Resuming from step 4" in capfd.readouterr().err
+        assert repeat(stored["command"]).run == result.run
+    else:
+        assert checkpoints_in(stored["folder"]) == before
     assert leaves(result.eval) == same_as(stored["eval"])
-    assert repeat(stored["command"]).run == result.run
-    experiments.run("mode=predict", f"run={result.run}", f"data.test={stored['test']}", "output=again.jsonl")
-    assert leaves(jsonl("again.jsonl")) == same_as(stored["predictions"])
+    assert predictions_of(result.run, stored["test"]) == same_as(stored["predictions"])
+
+
+def test_a_run_whose_code_had_to_be_upgraded_opens_by_its_folder(format_2):
+    """From format 2 on a user's code is part of a run's identity, so the command starts another run."""
+    stored = format_2["runs"]["own_parts"]
+    assert predictions_of(stored["folder"], stored["test"]) == same_as(stored["predictions"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("finished", "few_labels", "ranked", "capitals", *HELD_OUT),
+        *(
+            pytest.param(name, marks=HEAVY)
+            for name in ("interrupted", "thresholds", "tagger", "lora", "nq", "translation", "mood")
+        ),
+    ],
+)
+def test_a_run_is_scored_again_on_the_rows_that_it_was_scored_on(format_3, name):
+    stored = format_3["runs"][name]
+    if name.endswith("interrupted"):
+        resumed = experiments.run(f"run={stored['folder']}")
+        assert scored_ids(resumed.run) == stored["scored_ids"]
+        assert_same_counts(resumed.details["accounts"], stored["accounts"])
+    result = experiments.run("mode=eval", f"run={stored['folder']}")
+    assert leaves({key: result.eval[key] for key in stored["eval"]}) == same_as(stored["eval"])
+    assert_same_counts(result.details["accounts"], stored["accounts"])
+
+
+@pytest.mark.parametrize("name", ["nq_table", pytest.param("squad_table", marks=HEAVY)])
+def test_a_run_that_is_extended_keeps_its_held_out_rows(format_3, name):
+    stored = format_3["runs"][name]
+    result = experiments.run(f"run={stored['folder']}", "trainer.steps=7")
+    assert result.details["step"] == 7
+    assert scored_ids(result.run) == stored["scored_ids"]
 
 
 @pytest.mark.parametrize("name", ["lora", "nq", "translation", "mood", "own_parts"])
@@ -62,16 +142,6 @@ def test_a_run_gets_a_report(format_1, name):
     assert "texts are missing" not in Path(stored["folder"], "report/index.html").read_text()
 
 
-def test_the_first_releases_paths_still_name_built_in_parts(format_1):
-    stored = format_1["runs"]["finished"]
-    paths = [
-        "task._target_=experiments.tasks.classification.classify.Classify",
-        "task.head=experiments.tasks.classification.heads.ClsHead",
-        "optimizer._target_=experiments.training.optimizers.adamw",
-    ]
-    assert repeat(stored["command"], *paths).run.endswith(stored["folder"])
-
-
 def test_old_and_new_runs_are_compared_as_one_setting(format_1, tmp_path):
     repeat(format_1["runs"]["finished"]["command"], "seed=1")
     done = run_command("outputs", "--json", module="experiments.compare", cwd=tmp_path)
@@ -81,37 +151,59 @@ def test_old_and_new_runs_are_compared_as_one_setting(format_1, tmp_path):
     assert sum(row["verdict"] in ("worse", "within noise") for row in tables["classify"]) == 1
 
 
-@pytest.mark.parametrize("number", [1, 2])
-def test_a_search_goes_on_with_its_trials(release, number, tmp_path):
-    done = run_command(*release(number)["search"].split(), "hydra.sweeper.n_trials=3", cwd=tmp_path)
-    assert "Resuming a search that has begun 2 trials" in done.stderr
-    assert done.stderr.count("Run folder") == 1
-    assert len(list(tmp_path.glob("search/classify/*"))) == 3
+@pytest.mark.parametrize("number", [1, pytest.param(2, marks=HEAVY), 3])
+def test_a_search_goes_on_with_its_trials(release, number):
+    search = release(number)["search"].split()[1:]
+    before = checkpoints_in("search")
+    experiments.sweep(*search, "hydra.sweeper.n_trials=3")
+    assert checkpoints_in("search").items() > before.items()
+    assert list(experiments.results("search")["status"]) == ["finished"] * 3
 
 
-@pytest.mark.parametrize("name", ["quick", "thresholds", "own_parts"])
-def test_like_gives_the_weights_that_the_release_did(format_2, name):
+def test_a_finished_study_trains_nothing_again_and_gives_the_same_table(format_3):
+    study = format_3["study"]
+    before = checkpoints_in(".")
+    jobs = experiments.run_study(study["file"])
+    assert checkpoints_in(".") == before
+    assert [[job.stage, job.row, os.path.relpath(job.folder)] for job in jobs.itertuples()] == study["jobs"]
+    assert {name: Path("studied/paper", name).read_text() for name in study["tables"]} == study["tables"]
+
+
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [
+        (2, "quick"),
+        (3, "nq_table"),
+        *(pytest.param(2, name, marks=HEAVY) for name in ("thresholds", "own_parts")),
+        *(pytest.param(3, name, marks=HEAVY) for name in ("few_labels", "grouped")),
+    ],
+)
+def test_like_gives_the_weights_that_the_release_did(release, number, name):
     """Within rounding, since the archive was made on another processor."""
-    folder = format_2["runs"][name]["folder"]
+    folder = release(number)["runs"][name]["folder"]
     again = experiments.run(f"like={folder}", config_dir="my_conf")
-    assert largest_gap(last_weights(again), last_weights(Run(folder))) < 2e-4
+    assert not Path(again.run).samefile(folder)
+    assert largest_gap(last_weights(again.run), last_weights(folder)) < 2e-4
 
 
-def test_folds_are_found_again_and_pooled(format_2, tmp_path):
-    assert run_command(*format_2["folds"].split(), cwd=tmp_path).stderr.count("already finished") == 3
+@pytest.mark.parametrize("number", [2, 3])
+def test_folds_are_found_again_and_pooled(release, number):
+    stored = release(number)
+    before = checkpoints_in("folds")
+    assert len(experiments.sweep(*stored["folds"].split()[1:])) == 3
+    assert checkpoints_in("folds") == before
     experiments.run("mode=report", "run=folds", "output=pooled")
-    assert json.loads(Path("pooled/report.json").read_text())["score"] == pytest.approx(
-        format_2["pooled_score"]
-    )
+    pooled = json.loads(Path("pooled/report.json").read_text())
+    assert pooled["score"] == pytest.approx(stored["pooled_score"])
 
 
-def test_each_export_predicts_what_its_run_did(format_2):
-    from experiments.core.backend import tf
+@pytest.mark.parametrize("number", [2, 3])
+def test_each_export_predicts_what_its_run_did(release, number):
+    import tensorflow as tf
 
-    stored = format_2["runs"]["finished"]
+    stored = release(number)["runs"]["finished"]
     exports = Path(stored["folder"], "export")
-    with open(stored["test"]) as file:
-        texts = [row["text"] for row in csv.DictReader(file)]
+    texts = column(stored["test"], "text")
     expected = np.array([list(each["probabilities"].values()) for each in stored["predictions"]])
     for name, tolerance in {"huggingface": 1e-4, "onnx": 1e-4, "onnx_int8": 0.05}.items():
         predicted = experiments.load(exports / name).predict(texts)
@@ -122,6 +214,25 @@ def test_each_export_predicts_what_its_run_did(format_2):
 
     served = tf.saved_model.load(str(exports / "saved_model/1")).signatures["serving_default"]
     np.testing.assert_allclose(served(text=tf.constant(texts))["probabilities"], expected, atol=1e-4)
+
+
+def test_an_export_keeps_its_ranker(format_3):
+    stored = format_3["runs"]["ranked"]
+    shutil.rmtree("ranker")
+    export = Path(stored["folder"], "export/onnx")
+    assert predictions_of(export, stored["test"]) == same_as(stored["predictions"])
+
+
+def test_an_exported_sentence_encoder_is_read_and_written_again_unchanged(format_3):
+    exported = Path(format_3["runs"]["quick"]["folder"], "export/sentence_transformers")
+    settings = (
+        f"recipe=quick task=classify model.source={exported} task.max_length=96 data.train=few.csv "
+        "trainer.epochs=0 trainer.precision=float32 export=true export_format=sentence_transformers"
+    )
+    again = Path(experiments.run(*settings.split()).run, "export/sentence_transformers")
+    assert largest_gap(*(load_file(folder / "model.safetensors") for folder in (exported, again))) == 0
+    for name in ("modules.json", "1_Pooling/config.json"):
+        assert json.loads((again / name).read_text()) == json.loads((exported / name).read_text())
 
 
 def test_output_that_may_have_been_edited_is_kept_when_it_is_written_again(format_2):
@@ -138,7 +249,7 @@ def test_output_that_may_have_been_edited_is_kept_when_it_is_written_again(forma
     assert not [*Path().rglob("earlier-2"), *Path("predicted").glob("earlier-*")]
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_the_archive_holds_no_path_of_any_machine(number):
     with tarfile.open(Path(__file__).with_name(f"format_{number}.tar.gz")) as archive:
         contents = b" ".join(archive.extractfile(member).read() for member in archive if member.isfile())

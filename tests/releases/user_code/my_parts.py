@@ -1,27 +1,23 @@
-"""A head, an optimizer and a schedule, written as the first release's manual says to."""
+"""A head, an optimizer and a schedule, written as docs/extending.md says to."""
 
-from experiments.backend import keras, tf
-from experiments.models.dropout import Dropout
+import tensorflow as tf
+import tf_keras
 
-from experiments.models.architecture import Architecture
-from experiments.models.encoder import Encoder
-from experiments.models.layers import Dense
-from experiments.models.packing import Packing
-from experiments.models.parameters import Parameters, glorot_uniform
+from experiments.extend import Dense
 
 
 class FirstAndSum:
-    def __init__(self, parameters: Parameters, architecture: Architecture, outputs: int):
-        self.dense = Dense(parameters, "head/own", architecture.hidden_size, outputs, glorot_uniform)
+    def __init__(self, parameters, architecture, outputs):
+        self.dense = Dense(parameters, "head/own", architecture.hidden_size, outputs)
 
-    def __call__(self, encoder: Encoder, packing: Packing, dropout: Dropout):
+    def __call__(self, encoder, packing, dropout):
         tokens = packing.by_feature(encoder(packing, dropout))
         total = tf.reduce_sum(tf.where(packing.feature_mask[:, :, None], tokens, 0.0), axis=1)
-        return self.dense(dropout(encoder(packing, dropout, first_only=True) + total / 32, 0.1))
+        return self.dense(dropout(tokens[:, 0] + total / 32, 0.1))
 
 
 def sgd(settings, schedule):
-    return keras.optimizers.legacy.SGD(schedule, momentum=settings.beta1)
+    return tf_keras.optimizers.legacy.SGD(schedule, momentum=settings.beta1)
 
 
 def halving(settings, peak_rate, length):
