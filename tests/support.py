@@ -13,7 +13,6 @@ import pytest
 from experiments.commands import composition
 from experiments.modes import runner
 from experiments.runs.folder import Run
-from experiments.tasks import datasets, splits
 
 from stand_ins.network import WITH_STAND_INS
 
@@ -111,15 +110,16 @@ def fitted_for(*overrides):
 
 
 def fitted_to_data(task):
-    return task.fit(splits.for_training(task.reader))
+    return task.fit(task.dataset.for_training())
 
 
 def examples_of(task, name="train"):
-    return list(datasets.examples(task.reader, splits.for_training(task.reader)[name]))
+    rows = task.dataset.rows(task.dataset.for_training()[name])
+    return [getattr(row, "example", row) for row in rows]
 
 
 def prepared_for(task):
-    return runner.prepare_training(task, splits.for_training(task.reader))[1]
+    return runner.prepare_training(task, task.dataset.for_training())[1]
 
 
 def built(fitted):

@@ -3,11 +3,9 @@
 The names in `__all__`, and those in `experiments.extend`, are the public Python API.
 """
 
-import sys
 from typing import TYPE_CHECKING
 
 from experiments.core.errors import Interrupted, RunFailed, UserError
-from experiments.core.former_modules import FormerModules
 
 if TYPE_CHECKING:
     from experiments.api import Result, TrainedModel, load, results, run, run_study, sweep
@@ -24,8 +22,6 @@ __all__ = [
     "run_study",
     "sweep",
 ]
-
-sys.meta_path.append(FormerModules())
 
 
 def __getattr__(name: str) -> object:

@@ -8,30 +8,35 @@ from typing import TYPE_CHECKING
 
 from experiments.config.schema import TaskSettings
 from experiments.core.metrics import Metric
-from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.datasets.examples import Encoded, Facts, Skipped, Split
+from experiments.datasets.reader import Column, Reader
+from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Field, Layout
 from experiments.models.families.bert import Bert
 from experiments.models.family import Family
+from experiments.readers.tables import Row
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.protocols import Featurizer, FittedTask, ModelBuilder, Reader, Scorer, Serving, Task
+from experiments.tasks.protocols import FittedTask, ModelBuilder, Scorer, Serving, Task
 from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.settings import ClassificationSettings
 from experiments.tasks.text_labels.task import ClassificationTask
 
 if TYPE_CHECKING:
+    from experiments.contract.check import check_task
     from experiments.features.pipeline import from_padded
     from experiments.kernels.dropout import NO_DROPOUT
     from experiments.models.layers import Dense, LayerNorm
     from experiments.models.packing import Packing
     from experiments.models.parameters import Role
 
-_WITH_TENSORFLOW = {
+_IMPORTED_LATE = {
     "Dense": "experiments.models.layers",
     "LayerNorm": "experiments.models.layers",
     "NO_DROPOUT": "experiments.kernels.dropout",
     "Packing": "experiments.models.packing",
     "Role": "experiments.models.parameters",
+    "check_task": "experiments.contract.check",
     "from_padded": "experiments.features.pipeline",
 }
 
@@ -40,9 +45,11 @@ __all__ = [
     "Bert",
     "ClassificationSettings",
     "ClassificationTask",
+    "Column",
     "Dense",
     "Encoded",
     "EncoderTask",
+    "Facts",
     "Family",
     "Featurizer",
     "Field",
@@ -55,6 +62,7 @@ __all__ = [
     "Packing",
     "Reader",
     "Role",
+    "Row",
     "Scorer",
     "Serving",
     "Skipped",
@@ -62,11 +70,12 @@ __all__ = [
     "Task",
     "TaskSettings",
     "TextExample",
+    "check_task",
     "from_padded",
 ]
 
 
 def __getattr__(name: str) -> object:
-    if name not in _WITH_TENSORFLOW:
+    if name not in _IMPORTED_LATE:
         raise AttributeError(f"module 'experiments.extend' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{_WITH_TENSORFLOW[name]}:{name}")
+    return pkgutil.resolve_name(f"{_IMPORTED_LATE[name]}:{name}")

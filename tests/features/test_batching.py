@@ -13,9 +13,9 @@ from experiments.features import padding, pipeline, plan, preparation
 from experiments.features.layout import Field, Layout
 from experiments.features.plan import Batching, Plan, first_fit_decreasing
 from experiments.features.preparation import Sharder
+from experiments.inference.packed_runner import PackedRunner
 from experiments.kernels import iterators
 from experiments.tasks.text_labels.truncation import cut, cut_pair
-from experiments.training.inference import Inference
 
 from support import prepared_for, task_for
 
@@ -97,7 +97,9 @@ def test_inference_sorts_by_length_and_still_answers_in_order(features, monkeypa
 
     monkeypatch.setattr(plan, "SORTED_STEPS", 5)
     cluster = Cluster(tf.distribute.OneDeviceStrategy("CPU:0"), "CPU", "float32", static=False)
-    inference = Inference(Echo().outputs, cluster, composition.compose(["trainer.eval_batch_size=4"]).trainer)
+    inference = PackedRunner(
+        Echo().outputs, cluster, composition.compose(["trainer.eval_batch_size=4"]).trainer
+    )
     done = []
     monkeypatch.setattr("experiments.core.console.Progress.advance", lambda _, tokens: done.append(tokens))
     next(inference(features, "", lambda: None))  # an abandoned pass leaves no half-kept batches

@@ -10,11 +10,11 @@ from sklearn.metrics import f1_score
 
 import experiments
 from experiments.analysis import comparison
+from experiments.inference import packed_runner
 from experiments.runs.folder import Run
 from experiments.tasks.text_labels.head_fitting import HeadFitting
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
-from experiments.training import inference
 
 from support import SAMPLES, jsonl, largest_gap, last_weights, scalars
 
@@ -52,9 +52,9 @@ def test_the_start_is_step_0_which_bad_training_does_not_replace_and_a_resumed_r
 
 @pytest.mark.heavy
 def test_frozen_folds_share_one_pass_and_are_pooled_into_one_row(run, tmp_path, monkeypatch):
-    passes, original = [], inference.ForwardPass.__call__
+    passes, original = [], packed_runner.ForwardPass.__call__
     monkeypatch.setattr(
-        inference.ForwardPass, "__call__", lambda *given: passes.append(1) or original(*given)
+        packed_runner.ForwardPass, "__call__", lambda *given: passes.append(1) or original(*given)
     )
     settings = f"{FITTED} tuning=frozen trainer.steps=2 data.folds=3 cache_dir={tmp_path}/cache"
     runs = [run(settings, f"data.fold={fold}") for fold in range(3)]

@@ -17,7 +17,6 @@ import experiments
 from experiments import UserError
 from experiments.core import console
 from experiments.readers import hub
-from experiments.tasks import splits
 from experiments.tasks.glue.task import GlueScorer
 from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.kinds import kind_of
@@ -78,7 +77,7 @@ def test_imdb_is_whole_and_its_validation_set_is_a_seeded_slice(data):
     assert not any("<br />" in each.text for each in test)
     assert examples_of(task_for("task=imdb", path, "seed=5"), "eval") == held
     assert examples_of(task_for("task=imdb", path, "data.seed=5"), "eval") != held
-    assert list(splits.for_training(task_for("task=imdb", path, "data.holdout=0").reader)) == [
+    assert list(task_for("task=imdb", path, "data.holdout=0").dataset.for_training()) == [
         "train",
         "test",
     ]
@@ -191,7 +190,7 @@ def test_glue_and_imdb_come_from_the_hub_once(fake_hub, capfd, monkeypatch):
         fake_hub(f"stanfordnlp/imdb/plain_text/{split}", [{"text": f"{split}<br />x", "label": 1}])
     console.start_logging()
     task = task_for("task=glue", "task.name=mnli")
-    assert list(splits.for_training(task.reader)) == ["train", "eval", "eval_mismatched"]
+    assert list(task.dataset.for_training()) == ["train", "eval", "eval_mismatched"]
     assert "Downloading nyu-mll/glue from the Hub (0.0 MB)" in capfd.readouterr().err
     [example] = examples_of(task, "eval_mismatched")
     assert (example[:3], kind_of(task.reader.labels).gold(example.label, "")) == (
@@ -244,17 +243,17 @@ def test_squad_comes_from_the_hub(fake_hub):
         fake_hub(f"rajpurkar/squad_v2/squad_v2/{split}", rows)
     task = task_for("task=squad", "task.version=2.0")
     assert [question.answers for question in examples_of(task, "eval")] == [[("two", 4)], []]
-    assert task._scorer(splits.for_training(task.reader)).may_abstain
+    assert task._scorer(task.dataset.for_training()).may_abstain
 
 
 def test_a_failed_or_large_download_says_what_to_pass(fake_hub, monkeypatch):
     with pytest.raises(
         UserError, match=r"Could not download stanfordnlp/imdb(.|\n)*data\.path=aclImdb_v1\.tar\.gz"
     ):
-        splits.for_training(task_for("task=imdb").reader)
+        task_for("task=imdb").dataset.for_training()
     for split in ("train", "validation"):
         fake_hub(f"google-research-datasets/natural_questions/default/{split}", [{"id": "1"}])
     monkeypatch.setattr(hub, "ASK_ABOVE_BYTES", 10)
     with pytest.raises(UserError, match=r"data\.download=true"):
-        splits.for_training(task_for("task=nq").reader)
-    assert list(splits.for_training(task_for("task=nq", "data.download=true").reader)) == ["train", "eval"]
+        task_for("task=nq").dataset.for_training()
+    assert list(task_for("task=nq", "data.download=true").dataset.for_training()) == ["train", "eval"]

@@ -1,20 +1,24 @@
-"""What passes between a task and the feature cache."""
+"""Splits, and the forms that a row takes on its way from a file to the feature cache."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
+from experiments.core import fingerprints
+from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.features.layout import Feature
+from experiments.readers.columns import folded
 
+E = TypeVar("E")  # an example
 Share = Literal["all", "kept", "held_out"]  # of the examples in a split's files
 # Warnings about an example that get a line of their own.
 NO_TEXT, NO_ID = "without text", "without an id"
 
 
 def digest_of(text: str) -> int:
-    """The number by which a text is known. 0 stands for none."""
+    """A number for a text, exactly as it is. 0 stands for none."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest()) if text else 0
 
 
@@ -28,7 +32,7 @@ class Split:
     labelled: bool = True  # false where there are none, or they are to be ignored
     share: Share = "all"
     limit: int | None = None
-    without: tuple[int, ...] = ()  # the digests of texts to leave out
+    without: tuple[int, ...] = ()  # the digests of rows to leave out
     view: str = ""  # another way for the featurizer to present the same examples
     keeps_columns: bool = False  # whether examples should also hold the whole rows that they come from
     stamps: tuple[str, ...] = ()  # of the files when they were found, to notice one that is saved meanwhile
@@ -46,6 +50,37 @@ class Split:
         """Every row of a test split gets a prediction, whether or not it has a text or a label."""
         return self.name.startswith("test")
 
+    def check_unchanged(self) -> None:
+        """Raises if a file was saved since it was found, so that the cache never takes it for the old one."""
+        for path, stamp in zip(self.files, self.stamps, strict=False):
+            if fingerprints.of_stamp(path) != stamp:
+                raise UserError(f"{path} changed while it was being read. Run the command again.")
+
+
+GIVEN = Split("test", ())  # stands for inputs from Python or HTTP
+
+
+class Keyed(NamedTuple, Generic[E]):
+    """An example under our own key, by which it is joined with its features, answers and mistakes."""
+
+    key: int  # its number among the usable examples in its split's files. Negative for a synthetic one
+    example: E
+
+
+class Facts(NamedTuple):
+    """What a reader tells of an example, whatever its type."""
+
+    texts: Sequence[str] = ()  # its inputs, in the order of the reader's columns
+    label: str = ""  # as it is spelled. A holdout takes an equal share of each
+    source: str = ""  # what several rows may be about, such as a page. A holdout keeps them together
+    cells: Mapping[str, object] | None = None  # the whole row, if the split `keeps_columns`
+
+    @property
+    def digest(self) -> int:
+        """Equal for rows whose texts differ only in letter case and spacing. 0 if there are no texts."""
+        texts = list(map(folded, self.texts))
+        return digest_of("\0".join(texts)) if any(texts) else 0
+
 
 class Skipped(NamedTuple):
     """Stands for an input that cannot be used, so that it is counted."""
@@ -62,7 +97,6 @@ class Encoded:
     metadata: JsonObject = field(default_factory=dict)  # what decoding and scoring will need
     length: int = 0  # in tokens, before any were cut
     labelled: bool = True
-    text: str = ""  # to find examples that occur in two splits
     classes: Sequence[str] = ()  # to report their balance
     warnings: Sequence[str] = ()  # counted and reported, such as "truncated"
     token_counts: Mapping[str, int] = field(default_factory=dict)  # of its text: "all", and "unknown"

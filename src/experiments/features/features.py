@@ -21,12 +21,12 @@ import numpy as np
 from experiments.core import fingerprints, storage
 from experiments.core.fingerprints import Damaged
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import Encoded, Skipped, digest_of
+from experiments.datasets.examples import Encoded, Skipped
 from experiments.features.layout import Layout
 
 _ARRAYS = {
     **dict.fromkeys(("lengths", "slots", "loss_terms", "example_lengths"), np.int32),
-    "digests": np.int64,
+    **dict.fromkeys(("keys", "digests"), np.int64),
 }
 _COUNTS = ("classes", "warnings", "skipped", "token_counts")
 
@@ -58,31 +58,42 @@ class Shard:
     summary: JsonObject = field(default_factory=dict)
 
     @classmethod
-    def of(cls, items: Iterable[Encoded | Skipped], layout: Layout, *, with_metadata: bool) -> Self:
+    def of(
+        cls,
+        items: Iterable[tuple[int | None, int, Encoded | Skipped]],
+        layout: Layout,
+        *,
+        with_metadata: bool,
+    ) -> Self:
+        """Each item has its row's key and digest. What the reader skipped has no key."""
         shard = cls()
         summary = shard.summary
         summary.update({name: [] for name in _ARRAYS}, labelled=0, first_skipped={})
         summary.update({name: Counter() for name in _COUNTS})
-        for item in items:
+        for key, digest, item in items:
             if isinstance(item, Skipped):
                 summary["skipped"][item.reason] += 1
                 summary["first_skipped"].setdefault(item.reason, item.where)
+                if with_metadata and key is not None:
+                    shard.metadata.append(json.dumps([key, 0, False, {"skipped": item.reason}]) + "\n")
                 continue
             for feature in item.features:
                 lengths = [len(feature[name]) for name in layout.sequences]
-                terms = int(np.count_nonzero(feature[layout.loss_terms])) if layout.loss_terms else 1
                 shard.records.append(layout.record(feature))
                 summary["lengths"].append(sum(lengths))
                 summary["slots"].append(max(lengths))
-                summary["loss_terms"].append(terms)
-            summary["digests"].append(digest_of(item.text))
+                summary["loss_terms"].append(layout.loss_terms_of(feature))
+            summary["keys"].append(key)
+            summary["digests"].append(digest)
             summary["example_lengths"].append(item.length)
             summary["labelled"] += item.labelled
             summary["classes"].update(item.classes)
             summary["warnings"].update(item.warnings)
             summary["token_counts"].update(item.token_counts)
             if with_metadata:
-                shard.metadata.append(json.dumps([len(item.features), item.labelled, item.metadata]) + "\n")
+                shard.metadata.append(
+                    json.dumps([key, len(item.features), item.labelled, item.metadata]) + "\n"
+                )
         return shard
 
     @classmethod
@@ -137,7 +148,8 @@ class Features:
     slots: np.ndarray  # per feature: its longest sequence, which is how much of a row it needs
     loss_terms: np.ndarray  # per feature: how many terms it adds to the mean loss
     example_lengths: np.ndarray  # per example, before truncation
-    digests: np.ndarray  # per example, of its text; 0 if it has none
+    keys: np.ndarray  # per example
+    digests: np.ndarray  # per example
     labelled: int
     classes: dict[str, int]
     warnings: dict[str, int]
@@ -201,8 +213,11 @@ class Features:
             found = np.union1d(found, np.frombuffer(tokens, "<i4"))
         return found
 
-    def metadata(self) -> Iterator[tuple[int, bool, JsonObject]]:
-        """Per example, in order: how many features it has, whether it is labelled, and its metadata."""
+    def metadata(self) -> Iterator[tuple[int, int, bool, JsonObject]]:
+        """Per row, in order: its key, how many features it has, whether it is labelled, and its metadata.
+
+        A row that the featurizer skipped has no features, and the reason under `skipped`.
+        """
         for name in self.checksums:
             if name.endswith(".jsonl"):
                 yield from map(json.loads, _read(self.folder, name, self.checksums).splitlines())

@@ -48,6 +48,9 @@ class Layout:
     def header_size(self) -> int:
         return len(self.sequences) + sum(field.size for field in self.fixed_fields)
 
+    def loss_terms_of(self, feature: Feature) -> int:
+        return int(np.count_nonzero(feature[self.loss_terms])) if self.loss_terms else 1
+
     def record(self, feature: Feature) -> bytes:
         def numbers(field: Field) -> bytes:
             size = len(feature["tokens"]) if field.per_token else field.size

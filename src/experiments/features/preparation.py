@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -18,8 +18,9 @@ from experiments.core.concurrency import map_ahead
 from experiments.core.console import Progress, log
 from experiments.core.fingerprints import Damaged
 from experiments.core.lease import Lease
-from experiments.datasets.examples import Encoded, Skipped
+from experiments.datasets.examples import Facts, Keyed, Skipped, Split
 from experiments.features.features import Features, Shard
+from experiments.features.featurizer import Featurizer, Paced, encoded_rows, shard_size_of
 from experiments.features.layout import Field, Layout
 
 E = TypeVar("E")
@@ -27,35 +28,28 @@ E = TypeVar("E")
 
 @dataclass(frozen=True)
 class Sharder(Generic[E]):
-    """Makes a shard of each chunk of examples."""
+    """Makes a shard of each chunk of a split's rows."""
 
-    featurize: Callable[[list[E]], Iterable[Encoded | Skipped]]
-    layout: Layout
-    shard_size: int
-    with_metadata: bool = True
-    in_workers: bool = False
+    featurizer: Featurizer[E]
+    describe: Callable[[E], Facts]
+    split: Split
 
-    def __call__(self, chunk: tuple[int, list[E | Skipped]]) -> tuple[int, Shard]:
-        number, items = chunk
-        skipped = [item for item in items if isinstance(item, Skipped)]
-        usable = [item for item in items if not isinstance(item, Skipped)]
-        encoded = itertools.chain(skipped, self.featurize(usable) if usable else [])
-        return number, Shard.of(encoded, self.layout, with_metadata=self.with_metadata)
+    def __call__(self, chunk: tuple[int, list[Keyed[E] | Skipped]]) -> tuple[int, Shard]:
+        number, rows = chunk
+        items = (
+            (row.key, self.describe(row.example).digest, encoded) if row else (None, 0, encoded)
+            for row, encoded in encoded_rows(self.featurizer, rows, self.split)
+        )
+        return number, Shard.of(items, self.featurizer.layout, with_metadata=not self.split.is_train)
 
 
 def prepare(
-    folder: str,
-    title: str,
-    read: Callable[[], Iterable[E | Skipped]],
-    sharder: Sharder[E],
-    input_stamps: Sequence[str] = (),
+    folder: str, title: str, read: Callable[[], Iterable[Keyed[E] | Skipped]], sharder: Sharder[E]
 ) -> Features:
-    """The features in `folder`. `read` is called only if some are missing or damaged.
-
-    An interrupted preparation goes on only with the same `input_stamps`.
-    """
-    stamp = fingerprints.of_value(input_stamps)
-    return _opened(folder, title, sharder.layout, lambda: _fill(folder, title, iter(read()), sharder, stamp))
+    """The features in `folder`. `read` is called only if some are missing or damaged."""
+    return _opened(
+        folder, title, sharder.featurizer.layout, lambda: _fill(folder, title, iter(read()), sharder)
+    )
 
 
 def with_field(features: Features, field: Field, folder: str, compute: Callable[[], np.ndarray]) -> Features:
@@ -88,19 +82,15 @@ def _opened(folder: str, title: str, layout: Layout, fill: Callable[[], None]) -
     return Features.open(folder, layout)
 
 
-def _fill(
-    folder: str,
-    title: str,
-    examples: Iterator[E | Skipped],
-    sharder: Sharder[E],
-    stamp: str,
-) -> None:
+def _fill(folder: str, title: str, examples: Iterator[Keyed[E] | Skipped], sharder: Sharder[E]) -> None:
+    featurizer, split = sharder.featurizer, sharder.split
+    stamp = fingerprints.of_value(split.stamps)  # an interrupted preparation goes on only with the same files
     shards, sound = 0, Shard.sound_in(folder, stamp)
 
-    def missing_chunks() -> Iterator[tuple[int, list[E | Skipped]]]:
+    def missing_chunks() -> Iterator[tuple[int, list[Keyed[E] | Skipped]]]:
         nonlocal shards
         with Progress(f"Preparing {title}", "examples") as progress:
-            while chunk := list(itertools.islice(examples, sharder.shard_size)):
+            while chunk := list(itertools.islice(examples, shard_size_of(featurizer))):
                 if shards not in sound:
                     yield shards, chunk
                 shards += 1
@@ -110,14 +100,15 @@ def _fill(
         number, shard = numbered
         shard.write(folder, number, stamp)
 
-    made = _in_workers(sharder, missing_chunks()) if sharder.in_workers else map(sharder, missing_chunks())
+    in_workers = bool(split.files) and isinstance(featurizer, Paced) and featurizer.wants_workers(split)
+    made = _in_workers(sharder, missing_chunks()) if in_workers else map(sharder, missing_chunks())
     for _ in storage.overlapped(write, made) if storage.is_remote(folder) else map(write, made):
         pass
     Features.complete(folder, shards)
 
 
 def _in_workers(
-    sharder: Sharder[E], chunks: Iterator[tuple[int, list[E | Skipped]]]
+    sharder: Sharder[E], chunks: Iterator[tuple[int, list[Keyed[E] | Skipped]]]
 ) -> Iterator[tuple[int, Shard]]:
     from joblib.externals.loky import ProcessPoolExecutor, cpu_count
 
@@ -145,5 +136,5 @@ def _start_worker(sharder: Sharder[E], parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _work(chunk: tuple[int, list[E | Skipped]]) -> tuple[int, Shard]:
+def _work(chunk: tuple[int, list[Keyed[E] | Skipped]]) -> tuple[int, Shard]:
     return _workers_sharder(chunk)

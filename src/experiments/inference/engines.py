@@ -1,126 +1,143 @@
-"""What turns a split into predictions: a model under TensorFlow, or an ONNX export without it."""
+"""What runs a model over rows: TensorFlow, or for an ONNX export its own runtime."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
+from experiments.config.schema import Config
 from experiments.core.console import Progress
-from experiments.datasets.examples import Split
-from experiments.export.onnx_runner import INPUTS, OnnxRunner
-from experiments.export.padded_runner import PaddedRunner, logits_in
-from experiments.features import summary
-from experiments.modes import setup
-from experiments.runs.exported import ExportedRun
-from experiments.tasks import datasets
-from experiments.tasks.evaluation import Decoded
+from experiments.core.errors import UserError
+from experiments.datasets.examples import GIVEN, Facts, Keyed, Split
+from experiments.devices import preflight, tpu
+from experiments.features import cache, summary
+from experiments.features.features import Features
+from experiments.inference.evaluation import Output
+from experiments.inference.onnx_runner import INPUTS, OnnxRunner
+from experiments.inference.padded_runner import PaddedRunner, logits_in
 from experiments.tasks.protocols import AnyTask, FittedTask
 
 if TYPE_CHECKING:
     from experiments.devices.cluster import Cluster
-    from experiments.training.learner import Learner
-
-GIVEN = Split("test", ("inputs",))
+    from experiments.inference.built_model import BuiltModel
 
 
 class Engine(Protocol):
-    """Making one reads the data, as far as that can reveal a mistake. The model is loaded later."""
+    """The model is loaded as late as possible, so that a mistake in the data is reported first."""
 
     def load(self) -> None: ...
 
-    def has_gold(self, name: str) -> bool: ...
+    def has_gold(self, split: Split) -> bool: ...
 
-    def decode(self, name: str, title: str) -> Iterator[Decoded]:
-        """One of its splits."""
+    def outputs(self, split: Split, title: str) -> Iterator[Output]:
+        """One for each of the split's rows, in order."""
 
-    def decode_given(self, examples: Sequence[Any]) -> list[Decoded]:
-        """Unlabelled examples that come from no file."""
-
-    def decode_promptly(self, examples: Sequence[Any]) -> list[Decoded]:
-        """The same for a few, with the least delay and nothing logged."""
+    def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
+        """The same for examples that come from no file. `promptly` suits a few, and logs nothing."""
 
     @property
     def is_chief(self) -> bool: ...
 
 
-def make_engine(
-    task: AnyTask, fitted: FittedTask, found: Mapping[str, Split], cluster: "Cluster | None"
-) -> Engine:
-    if isinstance(task.trained, ExportedRun):
-        return OnnxEngine(task, fitted, found)
-    return TensorFlowEngine(task, fitted, found, cluster)
+def connect_if_it_can_fail(config: Config) -> "Cluster | None":
+    """Missing devices are reported before any download. Otherwise TensorFlow can wait."""
+    preflight.check(config)
+    if tpu.is_wanted(config.strategy) or config.strategy.name == "gpu" or config.strategy.num_gpus:
+        from experiments.devices.cluster import connect
+
+        return connect(config)
+    return None
 
 
 class TensorFlowEngine:
-    def __init__(
-        self, task: AnyTask, fitted: FittedTask, found: Mapping[str, Split], cluster: "Cluster | None"
-    ) -> None:
-        self._config, self._fitted, self._cluster = task.config, fitted, cluster
-        self._prepared = setup.prepare(task, fitted, found)
+    def __init__(self, task: AnyTask, fitted: FittedTask, cluster: "Cluster | None") -> None:
+        self._task, self._fitted, self._cluster = task, fitted, cluster
+        self._prepared: dict[Split, Features] = {}
 
     @cached_property
-    def _learner(self) -> "Learner":
-        return setup.trained_learner(self._config, self._fitted, self._cluster)
+    def built(self) -> "BuiltModel":
+        from experiments.devices.cluster import connect
+        from experiments.inference.built_model import BuiltModel
+        from experiments.inference.faults import explained_faults
+
+        config = self._task.config
+        with explained_faults(config):
+            built = BuiltModel(config, self._fitted, self._cluster or connect(config))
+        if built.parameters.has_new_head:
+            raise UserError(
+                f"{self._fitted.model.source} has no trained head for this task, "
+                "so its answers would be random.\n"
+                "Pass run=FOLDER, or a fine-tuned model.source. trainer.epochs=0 evaluates it all the same."
+            )
+        return built
 
     def load(self) -> None:
-        self._learner.cluster.activate()
+        self.built.cluster.activate()
 
-    def has_gold(self, name: str) -> bool:
-        return bool(self._prepared[name].labelled)
+    def _features(self, split: Split) -> Features:
+        if split not in self._prepared:
+            name = split.name + "_raw" * bool(split.view)
+            prepared = cache.prepare(self._task.dataset, self._fitted.featurizer, {name: split})
+            summary.describe(prepared)
+            self._prepared[split] = prepared[name]
+        return self._prepared[split]
 
-    def decode(self, name: str, title: str) -> Iterator[Decoded]:
-        return self._learner.evaluator.decode(self._prepared[name], title)
+    def has_gold(self, split: Split) -> bool:
+        return bool(self._features(split).labelled)
 
-    def decode_given(self, examples: Sequence[Any]) -> list[Decoded]:
+    def outputs(self, split: Split, title: str) -> Iterator[Output]:
+        features = self._features(split)
+        return self.built.outputs(features, title)
+
+    def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
+        serving, cluster = self._fitted.serving, self.built.cluster
+        if promptly and serving and serving.from_logits and cluster.replicas == 1 and not cluster.static:
+            return _of_given(self._padded_runner, examples, promptly)
         self.load()
-        with datasets.features_of(self._fitted.featurizer, examples, self._config) as features:
+        with cache.features_of(self._fitted.featurizer, examples, self._task.config) as features:
             summary.warn_of_gaps("inputs", features)
-            return list(self._learner.evaluator.decode(features, "Predicting"))
-
-    def decode_promptly(self, examples: Sequence[Any]) -> list[Decoded]:
-        serving = self._fitted.serving
-        cluster = self._learner.cluster
-        if not (serving and serving.from_logits) or cluster.replicas > 1 or cluster.static:
-            return self.decode_given(examples)
-        return list(self._padded_runner.decode(examples, GIVEN, describes=False))
+            return list(self.built.outputs(features, "Predicting"))
 
     @cached_property
     def _padded_runner(self) -> PaddedRunner:
         from experiments.core.backend import tf
 
         specs = {name: tf.TensorSpec([None, None], tf.int32) for name in INPUTS.values()}
-        serve = tf.function(self._learner.model.serve, autograph=False).get_concrete_function(**specs)
+        serve = tf.function(self.built.model.serve, autograph=False).get_concrete_function(**specs)
         return PaddedRunner(
             self._fitted,
-            lambda padded: logits_in({name: each.numpy() for name, each in serve(**padded).items()}),
+            lambda padded: logits_in({name: tensor.numpy() for name, tensor in serve(**padded).items()}),
         )
 
     @property
     def is_chief(self) -> bool:
-        return self._learner.cluster.is_chief
+        return self.built.cluster.is_chief
 
 
 class OnnxEngine:
     is_chief = True
 
-    def __init__(self, task: AnyTask, fitted: FittedTask, found: Mapping[str, Split]) -> None:
-        assert task.trained
-        self._reader, self._found, self._runner = task.reader, found, OnnxRunner(task.trained.path, fitted)
+    def __init__(self, task: AnyTask, fitted: FittedTask, folder: str) -> None:
+        self._dataset, self._runner = task.dataset, OnnxRunner(folder, fitted)
 
     def load(self) -> None:
-        """That takes so little time that it is done at once."""
+        """Does nothing: the constructor opens the ONNX session."""
 
-    def has_gold(self, name: str) -> bool:
-        return self._found[name].labelled
+    def has_gold(self, split: Split) -> bool:
+        return split.labelled
 
-    def decode(self, name: str, title: str) -> Iterator[Decoded]:
-        split = self._found[name]
+    def outputs(self, split: Split, title: str) -> Iterator[Output]:
+        dataset = self._dataset
         with Progress(title, "examples") as progress:
-            for decoded in self._runner.decode(datasets.examples(self._reader, split), split):
-                yield decoded
+            for output in self._runner.outputs(dataset.rows(split), split, dataset.reader.describe):
+                yield output
                 progress.advance(1)
 
-    def decode_given(self, examples: Sequence[Any]) -> list[Decoded]:
-        return list(self._runner.decode(examples, GIVEN))
+    def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
+        return _of_given(self._runner, examples, promptly)
 
-    def decode_promptly(self, examples: Sequence[Any]) -> list[Decoded]:
-        return list(self._runner.decode(examples, GIVEN, describes=False))
+
+def _of_given(runner: PaddedRunner, examples: Sequence[Any], quietly: bool) -> list[Output]:
+    return list(
+        runner.outputs(itertools.starmap(Keyed, enumerate(examples)), GIVEN, lambda _: Facts(), quietly)
+    )

@@ -1,15 +1,19 @@
 """`abstain_below` and `keep_columns`: what they add to predictions, and to their files."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Self
 
+from experiments.core.errors import UserError
+from experiments.inference.evaluation import Output
+from experiments.tasks.extras import NO_CONFIDENCE, Confident
 from experiments.tasks.file_formats import FileFormat, delimited
 from experiments.tasks.protocols import Prediction, Scorer
 
 # What predictions call their own fields. An input's column of such a name becomes `input_NAME`.
 TAKEN = {
-    *("id", "label", "labels", "score", "probabilities", "confidence", "gold"),
+    *("id", "label", "labels", "score", "probabilities", "confidence", "gold", "skipped"),
     *("answer", "start", "end", "probability", "entities", "entity", "type"),
 }
 
@@ -18,29 +22,55 @@ TAKEN = {
 class PredictionOptions:
     scorer: Scorer[Prediction]
     abstain_below: float | None
-    keep_columns: bool
+    kept: Mapping[str, str] | None  # the output's name for each of the input's columns. None if none is kept
+
+    @classmethod
+    def of(
+        cls,
+        scorer: Scorer[Prediction],
+        abstain_below: float | None,
+        header: Collection[str] | None,
+        id_column: str,
+    ) -> Self:
+        """`header` has the columns to keep. One called `id` that names the rows is in the output already."""
+        if not 0 <= (abstain_below or 0) <= 1:
+            raise UserError(f"abstain_below={abstain_below}: should be from 0 to 1.")
+        if abstain_below is not None and not isinstance(scorer, Confident):
+            raise UserError(NO_CONFIDENCE)
+        if header is None:
+            return cls(scorer, abstain_below, None)
+        names = {name: name for name in header if not name == id_column == "id"}
+        for name in names:
+            while (
+                names[name] in (*TAKEN, *scorer.own_fields)
+                or names[name].startswith("probability_")
+                or (names[name] != name and names[name] in header)
+            ):
+                names[name] = f"input_{names[name]}"
+        return cls(scorer, abstain_below, names)
 
     @property
     def are_set(self) -> bool:
-        return self.abstain_below is not None or self.keep_columns
+        return self.abstain_below is not None or self.kept is not None
 
-    def applied(
-        self, prediction: Prediction, columns: Mapping[str, object], names: Mapping[str, str]
-    ) -> Prediction:
-        """`names` has the new name of each of the input's columns that is kept."""
+    def applied(self, output: Output, cells: Mapping[str, object]) -> Prediction:
+        """The prediction for a row, given the engine's output and the row's cells."""
+        prediction, confidence = output.prediction(self.scorer), None
         if not self.are_set:
             return prediction
-        confidence = self.scorer.confidence(prediction)
-        if self.abstain_below is not None:
-            prediction = self.scorer.abstaining(prediction, self.abstain_below)
-        kept = {new: columns[old] for old, new in names.items() if old in columns}
+        if output.features and isinstance(self.scorer, Confident):
+            confidence = self.scorer.confidence(prediction)
+            if self.abstain_below is not None:
+                prediction = self.scorer.abstaining(prediction, self.abstain_below)
+        kept = {new: cells[old] for old, new in (self.kept or {}).items() if old in cells}
         return kept | prediction | {"confidence": confidence}
 
-    def widened(self, form: FileFormat[Prediction], added: Sequence[str]) -> FileFormat[Prediction]:
+    def widened(self, form: FileFormat[Prediction]) -> FileFormat[Prediction]:
         """A CSV with the input's columns in front, and the confidence after the answer."""
         if not (self.are_set and form.table):
             return form
         header, rows = form.table
+        added = list((self.kept or {}).values())
         extra = [] if "confidence" in header else ["confidence"]
 
         def wide_rows(prediction: Prediction) -> Iterator[list[object]]:
@@ -48,19 +78,6 @@ class PredictionOptions:
             return ([*kept, *row[:2], *map(prediction.get, extra), *row[2:]] for row in rows(prediction))
 
         return delimited([*added, *header[:2], *extra, *header[2:]], wide_rows)
-
-
-def kept_names(columns: Collection[str], id_column: str, scorer: Scorer[Prediction]) -> dict[str, str]:
-    """A column called `id` that names the rows is in the output already."""
-    names = {name: name for name in columns if not name == id_column == "id"}
-    for name in names:
-        while (
-            names[name] in (*TAKEN, *scorer.own_fields)
-            or names[name].startswith("probability_")
-            or (names[name] != name and names[name] in columns)
-        ):
-            names[name] = f"input_{names[name]}"
-    return names
 
 
 def _cell(value: object) -> object:

@@ -1,47 +1,82 @@
-"""A trained model in memory, which answers inputs that come from no file."""
+"""A trained model that is open for use: it scores splits, and answers rows from files, Python and HTTP."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from experiments.config.schema import Config
+from experiments.core.errors import UserError
+from experiments.datasets.examples import Split
+from experiments.datasets.reader import columns_of
 from experiments.inference import python_inputs
-from experiments.inference.engines import make_engine
-from experiments.inference.prediction_options import PredictionOptions, kept_names
+from experiments.inference.engines import Engine, OnnxEngine, TensorFlowEngine, connect_if_it_can_fail
+from experiments.inference.prediction_options import PredictionOptions
 from experiments.inference.python_inputs import Input
-from experiments.modes import setup
-from experiments.tasks.evaluation import Decoded
-from experiments.tasks.protocols import Prediction
+from experiments.inference.scoring import Scored, evaluate
+from experiments.runs.exported import ExportedRun
+from experiments.tasks.opening import task_of_run
+from experiments.tasks.protocols import AnyTask, Prediction
 
 
 class Predictor:
-    def __init__(self, config: Config) -> None:
-        cluster = setup.connect_if_it_can_fail(config)
-        task = setup.task_of_run(config)
+    def __init__(
+        self, config: Config, splits_of: Callable[[AnyTask], Mapping[str, Split]] = lambda _: {}
+    ) -> None:
+        """`splits_of` finds the splits that the model will be used on, if any."""
+        cluster = connect_if_it_can_fail(config)
         self.config = config
-        self.reader = task.reader
-        self.fitted = task.load(task.trained)
-        self.engine = make_engine(task, self.fitted, {}, cluster)
-        self.engine.load()
+        self.task = task = task_of_run(config)
+        self.splits = splits_of(task)
+        self.fitted = task.load(task.trained, self.splits)
+        self.engine: Engine = (
+            OnnxEngine(task, self.fitted, task.trained.path)
+            if isinstance(task.trained, ExportedRun)
+            else TensorFlowEngine(task, self.fitted, cluster)
+        )
+        self._reader = task.reader
+        self._id_column = getattr(config.task, "id", None) or "id"
+
+    def evaluate(self, split: Split, *, with_new_labels: bool = False) -> Scored:
+        return evaluate(self.task, self.fitted, self.engine, split, with_new_labels=with_new_labels)
+
+    def options(
+        self, header: Iterable[str], abstain_below: float | None = None, keep_columns: bool | None = None
+    ) -> PredictionOptions:
+        """For inputs with these columns. What is not given is as the command set it."""
+        config = self.config
+        return PredictionOptions.of(
+            self.fitted.scorer,
+            config.abstain_below if abstain_below is None else abstain_below,
+            list(header) if (config.keep_columns if keep_columns is None else keep_columns) else None,
+            self._id_column,
+        )
+
+    def cells(self, split: Split) -> Iterator[Mapping[str, object]]:
+        """The whole rows of a split, for `keep_columns`."""
+        for facts in self.task.dataset.facts(dataclasses.replace(split, keeps_columns=True)):
+            if facts.cells is None:
+                raise UserError("keep_columns needs a task that reads tables.")
+            yield facts.cells
+
+    def predict_split(self, split: Split, options: PredictionOptions) -> Iterator[Prediction]:
+        """A prediction for each row, in order, without holding on to any."""
+        cells = self.cells(split)
+        for output in self.engine.outputs(split, "Predicting"):
+            yield options.applied(output, next(cells) if options.kept else {})
 
     def predict(
         self,
         inputs: Iterable[Input],
-        options: PredictionOptions,
-        decode: Callable[[Sequence[Any]], list[Decoded]],
+        abstain_below: float | None = None,
+        keep_columns: bool | None = None,
+        promptly: bool = False,
     ) -> list[Prediction]:
-        reader = self.reader
-        id_column = getattr(reader.settings, "id", None) or "id"
-        given = python_inputs.read(inputs, reader.text_columns, id_column, reader.joined_columns)
-        if not given:
-            return []
-        decoded = decode(
-            [reader.from_row(index, each.texts, each.columns) for index, each in enumerate(given)]
-        )
-        header = dict.fromkeys(name for each in given for name in each.columns)
-        names = kept_names(header, id_column, options.scorer) if options.keep_columns else {}
+        """A prediction for each input, in order."""
+        given = python_inputs.read(inputs, columns_of(self._reader), self._id_column)
+        header = dict.fromkeys(name for row, _ in given for name in row.whole or ())
+        options = self.options(header, abstain_below, keep_columns)
+        examples = [self._reader.example(row) for row, _ in given]
+        outputs = self.engine.outputs_for(examples, promptly) if given else []
         return [
-            options.applied(
-                own.prediction | ({} if each.id is None else {"id": each.id}), each.columns, names
-            )
-            for own, each in zip(decoded, given, strict=True)
+            options.applied(output, row.whole or {}) | ({} if users_id is None else {"id": users_id})
+            for output, (row, users_id) in zip(outputs, given, strict=True)
         ]

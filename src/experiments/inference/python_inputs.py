@@ -1,81 +1,78 @@
-"""What `TrainedModel.predict` takes: strings, tuples, dicts, and pandas' Series and DataFrames."""
+"""Makes rows of what Python and HTTP give: strings, tuples, dicts, and pandas' Series and DataFrames."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from experiments.core.errors import UserError
+from experiments.datasets.reader import Column, E, Reader, columns_of, joined
 from experiments.readers.columns import Columns
-from experiments.tasks.text_labels.rows import joined
+from experiments.readers.tables import Cell, Row
 
 Input = str | Sequence[str] | Mapping[str, object]
 KINDS = "a list of strings, tuples or dicts, a Series or a DataFrame"
 
 
-class Texts(NamedTuple):
-    texts: list[str]
-    id: str | None  # if the input has one of its own
-    columns: Mapping[str, object]  # all that it has, by name
-
-
-def read(
-    inputs: Iterable[Input], names: Sequence[Sequence[str]], id_name: str, parts: Sequence[str] = ()
-) -> list[Texts]:
-    """`names` has, for each text that the model takes, the keys under which a dict may hold it.
-
-    The first may instead be in several `parts`.
-    """
-    columns = Columns({str(index): own for index, own in enumerate(names)}, {"id": [id_name]})
+def read(inputs: Iterable[Input], columns: Sequence[Column], id_column: str) -> list[tuple[Row, str | None]]:
+    """Each input as a row whose id is its position, and the id that the input has of its own, if any."""
+    wanted = Columns({column.name: column.headers for column in columns}, {"id": [id_column]})
     # Iterating over a DataFrame would give its columns' names.
     if hasattr(inputs, "columns") and hasattr(inputs, "itertuples"):
         header = list(map(str, inputs.columns))
-        columns.positions(header, "The DataFrame")  # refuses two columns of one name
+        wanted.positions(header, "The DataFrame")  # refuses two columns of one name
         inputs = (dict(zip(header, row, strict=True)) for row in inputs.itertuples(index=False))
     if isinstance(inputs, str | Mapping):
         raise UserError(f"predict takes {KINDS}. Put a single {type(inputs).__name__} in brackets.")
     if isinstance(inputs, bytes | Set) or not isinstance(inputs, Iterable):
         raise UserError(f"predict takes {KINDS}, and got a {type(inputs).__name__}.")
-    return [_texts(each, columns, parts, f"Input {index}") for index, each in enumerate(inputs)]
+    return [_row(given, position, columns, wanted) for position, given in enumerate(inputs)]
 
 
-def _texts(given: object, columns: Columns, parts: Sequence[str], where: str) -> Texts:
-    own_id, whole = None, None
+def examples(reader: Reader[Any, E], inputs: Iterable[Input]) -> list[E]:
+    return [reader.example(row) for row, _ in read(inputs, columns_of(reader), "id")]
+
+
+def _row(given: object, position: int, columns: Sequence[Column], wanted: Columns) -> tuple[Row, str | None]:
+    where, users_id, whole = f"Input {position}", None, {}
     if isinstance(given, Mapping):
-        header, values = list(map(str, given)), list(given.values())
-        whole = dict(zip(header, values, strict=True))
-        several = Columns({name: [name] for name in parts})
-        if parts and (columns.missing_from(header) or not several.missing_from(header)):
-            if several.missing_from(header):
-                raise several.not_found(header or ["none"], where)
-            own = [values[index] for index in several.positions(header, where).values()]
-            record = whole | {"text": joined(["" if _is_missing(each) else str(each) for each in own])}
-            header, values = list(record), list(record.values())
-        if columns.missing_from(header):
-            raise columns.not_found(header or ["none"], where)
-        found = {role: values[index] for role, index in columns.positions(header, where).items()}
-        # Of several columns that may hold a text, such as a context and a page, a row fills one.
-        filled = [
-            name if isinstance(value, str) and value else ""
-            for name, value in zip(header, values, strict=True)
-        ]
-        found |= {
-            role: values[index] for role, index in columns.positions(filled, where).items() if role != "id"
-        }
-        if "id" in found:
-            own_id = "" if _is_missing(found["id"]) else str(found["id"])
-        texts = [found[role] for role in columns.required]
+        whole = {str(name): value for name, value in given.items()}
+        named = _named(whole, columns[0].parts, wanted, where)
+        if "id" in named:
+            users_id = "" if _is_missing(named["id"]) else str(named["id"])
+        values = [named[column.name] for column in columns]
     else:
-        texts = list(given) if isinstance(given, tuple | list | np.ndarray) else [given]
-    for text in texts:
-        if not isinstance(text, str):
-            what = f"a missing value ({text})" if _is_missing(text) else f"a {type(text).__name__}"
+        values = list(given) if isinstance(given, tuple | list | np.ndarray) else [given]
+    for value in values:
+        if not isinstance(value, str):
+            what = f"a missing value ({value})" if _is_missing(value) else f"a {type(value).__name__}"
             raise UserError(f"{where} has {what} where a text is expected. Remove it, or make it a string.")
-    return Texts(
-        texts,
-        own_id,
-        whole or {names[0]: text for names, text in zip(columns.required.values(), texts, strict=False)},
-    )
+    words: list[Cell] = list(map(str, values))
+    texts: list[Cell] = [list(map(str, values))] if len(values) != 1 and columns[0].may_be_words else words
+    headers = [column.headers[0] for column in columns]
+    if len(texts) != len(columns):
+        form = f"{len(columns)} texts, as ({', '.join(headers)})" if columns[1:] else "one text"
+        raise UserError(f"{where} must be {form}.")
+    cells = {column.name: text for column, text in zip(columns, texts, strict=True)} | {"id": str(position)}
+    return Row(where, cells, whole or dict(zip(headers, texts, strict=True))), users_id
+
+
+def _named(record: dict[str, object], parts: Sequence[str], wanted: Columns, where: str) -> dict[str, object]:
+    """A dict's values under the names of the task's columns. The first may come in several `parts`."""
+    apart = Columns({name: [name] for name in parts})
+    header, values = list(record), list(record.values())
+    if parts and (wanted.missing_from(header) or not apart.missing_from(header)):
+        if apart.missing_from(header):
+            raise apart.not_found(header or ["none"], where)
+        pieces = [values[index] for index in apart.positions(header, where).values()]
+        record = record | {"text": joined(["" if _is_missing(piece) else str(piece) for piece in pieces])}
+        header, values = list(record), list(record.values())
+    if wanted.missing_from(header):
+        raise wanted.not_found(header or ["none"], where)
+    # Of several headers that may hold a text, such as a context and a page, a row fills one.
+    filled = [name if isinstance(value, str) and value else "" for name, value in record.items()]
+    positions = wanted.positions(header, where) | wanted.positions(filled, where)
+    return {name: values[index] for name, index in positions.items()}
 
 
 def _is_missing(value: object) -> bool:

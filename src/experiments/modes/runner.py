@@ -3,10 +3,9 @@
 Whatever imports TensorFlow is imported late, so that mistakes are reported at once.
 """
 
-import dataclasses
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 
 from experiments.commands import catalogue
 from experiments.config.schema import Config
@@ -14,92 +13,59 @@ from experiments.core import storage
 from experiments.core.console import log, printable
 from experiments.core.errors import UserError
 from experiments.devices import preflight
-from experiments.inference.engines import make_engine
-from experiments.inference.prediction_options import PredictionOptions, kept_names
+from experiments.inference.engines import connect_if_it_can_fail
+from experiments.inference.evaluation_splits import evaluation_splits
+from experiments.inference.predictor import Predictor
 from experiments.modes import closing_lines, setup
 from experiments.modes.destination import Destination
 from experiments.modes.export import export
 from experiments.modes.identification import identities_for
 from experiments.modes.overwrite_guard import Guard
 from experiments.modes.result import Result
-from experiments.modes.setup import (
-    connect_if_it_can_fail,
-    make_learner,
-    make_task,
-    prepare_training,
-    task_of_run,
-)
+from experiments.modes.setup import prepare_training
 from experiments.modes.train import train
 from experiments.runs.lookup import find_run
-from experiments.tasks import datasets, splits
-from experiments.tasks.accounting import account_after_training
-from experiments.tasks.evaluation import Evaluation
-from experiments.tasks.evaluation_splits import evaluation_splits
+from experiments.tasks.extras import ScoresFiles
+from experiments.tasks.opening import make_task, task_of_run
 from experiments.tasks.protocols import Scores
 
 
 def evaluate(config: Config) -> Result:
-    cluster, task = connect_if_it_can_fail(config), task_of_run(config)
-    found = evaluation_splits(task)
-    fitted = setup.load(task, found)
-    found |= fitted.views
-    engine = make_engine(task, fitted, found, cluster)
+    predictor = Predictor(config, evaluation_splits)
     scores: Scores = {}
     accounts = {}
-    for name in found:
-        evaluation = Evaluation.of(engine.decode(name, "Evaluating"), fitted.scorer)
-        if not evaluation.scores:
-            raise UserError("The examples have no labels to evaluate against. Use mode=predict.")
-        if name in fitted.views and all(
-            scores[key] == evaluation.scores[key] for key in fitted.scorer.shown_metrics
-        ):
+    for name, split in {**predictor.splits, **predictor.fitted.views}.items():
+        scored = predictor.evaluate(split)
+        figures = scored.evaluation.scores
+        if split.view and all(scores[key] == figures[key] for key in scored.scorer.shown_metrics):
             continue
-        account = account_after_training(task, found[name], evaluation, fitted.scorer)
-        accounts[name] = account.stored()
-        closing_lines.log_account(account)
-        closing_lines.log_remarks(fitted.scorer.closing_remarks(evaluation.labelled))
+        accounts[name] = scored.account.stored()
+        closing_lines.log_account(scored.account)
+        closing_lines.log_remarks(scored.remarks)
         # The first set's scores stand at the top, and those of `eval_mismatched` under `mismatched`.
-        scores |= {name.partition("_")[2]: evaluation.scores} if scores else evaluation.scores
+        scores |= {name.partition("_")[2]: figures} if scores else figures
     return Result(config.run, eval=scores, details=scores | {"accounts": accounts})
 
 
 def predict(config: Config) -> Result:
-    cluster, task = connect_if_it_can_fail(config), task_of_run(config)
-    found = splits.for_prediction(task.reader)
-    fitted = task.load(task.trained, found)
-    engine = make_engine(task, fitted, found, cluster)
-    scores = task.trained.result().get("eval", {}) if task.trained else {}
-    options = PredictionOptions(fitted.scorer, config.abstain_below, config.keep_columns)
-
-    def input_rows(name: str) -> Iterator[Mapping[str, object]]:
-        whole = dataclasses.replace(found[name], keeps_columns=True)
-        return map(task.reader.columns_of, datasets.usable_examples(task.reader, whole))
-
-    # In JSON any row may bring a new column, so the header needs a pass of its own.
-    headers = {
-        name: dict.fromkeys(itertools.chain.from_iterable(input_rows(name) if config.keep_columns else ()))
-        for name in found
-    }
-    kept = {
-        name: kept_names(header, getattr(config.task, "id", None) or "id", fitted.scorer)
-        for name, header in headers.items()
-    }
-    with_gold = {name: engine.has_gold(name) for name in found}
-    formats = {
-        name: {
-            file: options.widened(form, list(kept[name].values())) if file == f"{name}.csv" else form
-            for file, form in fitted.scorer.file_formats(name, scores, with_gold[name]).items()
+    predictor = Predictor(config, lambda task: task.dataset.for_prediction())
+    run, engine = predictor.task.trained, predictor.engine
+    scores = run.result().get("eval", {}) if run else {}
+    options, formats = {}, {}
+    for name, split in predictor.splits.items():
+        # In JSON any row may bring a new column, so the header needs a pass of its own.
+        rows = predictor.cells(split) if config.keep_columns else ()
+        options[name] = predictor.options(dict.fromkeys(itertools.chain.from_iterable(rows)))
+        formats[name] = {
+            file: options[name].widened(form) if file == f"{name}.csv" else form
+            for file, form in predictor.fitted.scorer.file_formats(
+                name, scores, engine.has_gold(split)
+            ).items()
         }
-        for name in found
-    }
-    with Destination(config, formats, Guard(task)) as destination:
+    with Destination(config, formats, Guard(predictor.task)) as destination:
         engine.load()
-        for name in found:
-            rows = input_rows(name) if config.keep_columns else itertools.repeat({})
-            decoded = engine.decode(name, "Predicting")
-            destination.write(
-                name, (options.applied(each.prediction, next(rows), kept[name]) for each in decoded)
-            )
+        for name, split in predictor.splits.items():
+            destination.write(name, predictor.predict_split(split, options[name]))
         return Result(config.run, details={"files": destination.publish() if engine.is_chief else []})
 
 
@@ -108,6 +74,8 @@ def score(config: Config) -> Result:
     if not storage.exists(config.predictions):
         raise UserError(f"predictions: there is no file {config.predictions}.")
     task = task_of_run(config)
+    if not isinstance(task, ScoresFiles):
+        raise UserError("This task cannot score a file of predictions. Use mode=eval.")
     gold = next(iter(evaluation_splits(task).values()))
     scores = task.score_file(config.predictions, gold)
     return Result(config.run, eval=scores, details=scores)
@@ -116,7 +84,7 @@ def score(config: Config) -> Result:
 def prepare(config: Config) -> Result:
     preflight.check_storage(config)
     task = make_task(config)
-    _, prepared = prepare_training(task, splits.for_training(task.reader))
+    _, prepared = prepare_training(task, task.dataset.for_training())
     log.info("The features are ready in %s.", storage.join(config.cache, "features"))
     described = {name: {"examples": each.examples, "folder": each.folder} for name, each in prepared.items()}
     return Result(config.run, details=described)
@@ -124,37 +92,24 @@ def prepare(config: Config) -> Result:
 
 def check(config: Config) -> Result:
     cluster, task = connect_if_it_can_fail(config), make_task(config)
-    found = splits.for_training(task.reader)
+    found = task.dataset.for_training()
     run = find_run(config, identities_for(task, found), in_sweep=False)
     fitted, prepared = setup.prepare_estimate(task, found)
+    from experiments.devices.cluster import connect
+    from experiments.inference.faults import explained_faults
     from experiments.training import dry_run
+    from experiments.training.learner import Learner
 
-    return Result(
-        config.run, details={"plan": dry_run.describe(make_learner(config, fitted, cluster), prepared, run)}
-    )
+    with explained_faults(config):
+        learner = Learner(config, fitted, cluster or connect(config))
+    return Result(config.run, details={"plan": dry_run.describe(learner, prepared, run)})
 
 
 def report(config: Config) -> Result:
     from experiments.analysis import run_report
 
     task = task_of_run(config)
-
-    def evaluated() -> run_report.Scored:
-        """Only for data or weights that the run has no predictions for."""
-        cluster = connect_if_it_can_fail(config)
-        name, split = next(iter(evaluation_splits(task, follows_edits=True).items()))
-        fitted = setup.load(task, {name: split})
-        engine = make_engine(task, fitted, {name: split}, cluster)
-        evaluation = Evaluation.of(engine.decode(name, "Evaluating"), fitted.scorer)
-        if not evaluation.scores:
-            raise UserError("The examples have no labels to report on. Use mode=predict.")
-        examples = list(datasets.usable_examples(task.reader, split))
-        account = account_after_training(task, split, evaluation, fitted.scorer)
-        return run_report.Scored(
-            name, examples, evaluation.predictions, evaluation.scores, account, is_stored=False
-        )
-
-    return Result(config.run, details={"files": run_report.write(task, evaluated, Guard(task).refuse)})
+    return Result(config.run, details={"files": run_report.write(task, Guard(task).refuse)})
 
 
 def serve(config: Config) -> Result:

@@ -9,45 +9,40 @@ from experiments.core.console import log
 from experiments.core.errors import UserError, setting
 from experiments.core.ownership import write_named
 from experiments.features.features import Features
-from experiments.modes import setup
+from experiments.inference.engines import TensorFlowEngine
+from experiments.inference.predictor import Predictor
 from experiments.readers import text
-from experiments.tasks import splits
-from experiments.tasks.protocols import Forward, Model, Outputs
+from experiments.tasks.extras import Suggesting
+from experiments.tasks.protocols import Outputs
 
 USUAL_COUNT = 100
 
 
 def suggest(config: Config) -> str:
     """Returns the file."""
-    cluster = setup.connect_if_it_can_fail(config)
-    task = setup.task_of_run(config)
-    assert task.trained
+    predictor = Predictor(config)
+    task, engine = predictor.task, predictor.engine
+    assert task.trained and isinstance(engine, TensorFlowEngine)
+    if not isinstance(task, Suggesting):
+        raise UserError("mode=suggest is for task=classify.")
     numbered = (task.trained.file("suggestions", f"to_label-{number}.csv") for number in itertools.count(1))
     path = config.output or next(itertools.filterfalse(storage.is_taken, numbered))
     if not path.lower().endswith(".csv"):
         raise UserError(f"output={path}: mode=suggest writes one file, whose name ends in .csv.")
     _refuse_if_taken(path)
-    fitted = task.load(task.trained)
-
-    @functools.cache
-    def loaded() -> tuple[Model, Forward]:
-        """TensorFlow starts only if some text has no vector yet."""
-        from experiments.training.inference import ForwardPass
-
-        learner = setup.trained_learner(config, fitted, cluster)
-        return learner.model, ForwardPass(learner.cluster, config.trainer, learner.kernels)
+    forward = functools.cache(lambda: engine.built.forward_pass())
 
     def run_model(method: str, features: Features) -> Outputs:
-        model, forward = loaded()
-        return forward(getattr(model, method), features)
+        """TensorFlow starts only if some text has no vector yet."""
+        return forward()(getattr(engine.built.model, method), features)
 
-    table = task.suggest(fitted, config.count or USUAL_COUNT, run_model)
+    table = task.suggest(predictor.fitted, config.count or USUAL_COUNT, run_model)
     _refuse_if_taken(path)
     # In the encoding of the other training files. For UTF-8, with the mark by which Excel knows it.
     write_named(path, escaping.csv_text(table).encode(text.codec(config.data.encoding), "replace"))
     earlier = config.data.train or ()
     if not earlier and (config.data.path or config.data.sample):
-        earlier = splits.for_training(task.reader)["train"].files
+        earlier = task.dataset.for_training()["train"].files
     files = setting("data.train", [*earlier, path])
     log.info(
         f"Wrote {len(table) - 1:,} rows to {path}. Fill in the last column for as many as you like. Then:\n"

@@ -22,12 +22,7 @@ Cell = str | list[str]  # a list only where the format has lists; empty if there
 class Row(NamedTuple):
     where: str  # file and line, for messages
     cells: dict[str, Cell]  # by the keys of `Columns`
-
-
-class WholeRow(Row):
-    """What `Columns.keeps_all` asks for."""
-
-    whole: dict[str, object]  # by the file's own headers
+    whole: dict[str, object] | None = None  # by the file's own headers, if `Columns.keeps_all` asks for it
 
 
 def _row(
@@ -35,19 +30,14 @@ def _row(
 ) -> Row:
     if not columns.keeps_all:
         return Row(where, cells)
-    row = WholeRow(where, cells)
-    row.whole = {}
+    whole: dict[str, object] = {}
     for number, (name, value) in enumerate(itertools.zip_longest(header, values), 1):
         if name or value not in (None, ""):
             is_plain = isinstance(value, str | list | dict)
-            row.whole[name if name and name not in row.whole else f"column_{number}"] = (
+            whole[name if name and name not in whole else f"column_{number}"] = (
                 value if is_plain else _cell(value if not isinstance(value, bytes) else value.hex(), where)
             )
-    return row
-
-
-def whole_of(row: Row) -> dict[str, object] | None:
-    return row.whole if isinstance(row, WholeRow) else None
+    return Row(where, cells, whole)
 
 
 def read(path: str, columns: Columns, data: DataConfig, member: str = "") -> Iterator[Row]:

@@ -14,7 +14,7 @@ from experiments.core import storage
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.signals import deferred_signals
-from experiments.inference.prediction_options import PredictionOptions
+from experiments.datasets.reader import columns_of
 from experiments.inference.predictor import Predictor
 from experiments.serving import inference_api, routes
 from experiments.tasks.protocols import Prediction
@@ -58,13 +58,13 @@ def _listening(host: str, port: int) -> socket.socket:
 def _application(predictor: Predictor) -> fastapi.FastAPI:
     config = predictor.config
     serving = predictor.fitted.serving
-    options = PredictionOptions(predictor.fitted.scorer, config.abstain_below, keep_columns=False)
+    predictor.engine.load()
+    columns = columns_of(predictor.task.reader)
 
     def predict(inputs: Sequence[Any]) -> list[Prediction]:
-        return predictor.predict(inputs, options, predictor.engine.decode_promptly)
+        return predictor.predict(inputs, promptly=True)
 
-    fields = [names[0] for names in predictor.reader.text_columns]
-    fields[:1] = predictor.reader.joined_columns or fields[:1]
+    fields = [header for column in columns for header in column.parts or column.headers[:1]]
     predict([dict.fromkeys(fields, "A first text.")])  # traces the model, and finds what it cannot do
     kind = serving.pipeline_tag if serving else None
     if serving and serving.labels and kind == "text-classification":
@@ -75,6 +75,6 @@ def _application(predictor: Predictor) -> fastapi.FastAPI:
         title=f"Try {storage.name(config.run or config.model.source or 'the model')}",
         fields=fields,
         shown_as=dialect.shown_as,
-        takes_pages=any("page" in names for names in predictor.reader.text_columns[1:]),
+        takes_pages=any("page" in column.headers for column in columns[1:]),
     )
     return routes.application(predict, dialect, page)

@@ -10,11 +10,12 @@ import numpy as np
 from experiments.config.schema import EncoderConfig
 from experiments.core import fingerprints
 from experiments.core.errors import UserError
+from experiments.datasets.reader import S
 from experiments.models.architecture import Architecture
 from experiments.models.backbone import Backbone
 from experiments.models.family import family_named
 from experiments.runs.stored_backbone import of_run, open_backbone
-from experiments.tasks.protocols import Model, ModelBuilder, S, Serving, Task
+from experiments.tasks.protocols import Model, ModelBuilder, Serving, Task
 
 if TYPE_CHECKING:
     from experiments.models.encoder import Encoder

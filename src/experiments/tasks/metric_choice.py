@@ -1,5 +1,6 @@
 """What `trainer.metric` means: one of the task's metrics, a loss, or the dotted path of the user's own."""
 
+import copy
 import dataclasses
 
 from experiments.config.names import is_import_path, locate
@@ -19,8 +20,11 @@ def users_metric(name: str | None) -> Metric[Prediction] | None:
 
 
 def with_users_metric(fitted: FittedTask, config: Config) -> FittedTask:
-    own = users_metric(config.trainer.metric)
-    return dataclasses.replace(fitted, scorer=fitted.scorer.with_metric(own)) if own else fitted
+    if not (metric := users_metric(config.trainer.metric)):
+        return fitted
+    scorer = copy.copy(fitted.scorer)
+    scorer.metrics = [*scorer.metrics, metric]
+    return dataclasses.replace(fitted, scorer=scorer)
 
 
 def chosen_metric(scorer: Scorer[Prediction], name: str | None, has_validation: bool) -> Metric[Prediction]:

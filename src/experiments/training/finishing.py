@@ -1,89 +1,129 @@
-"""The end of a run: scores the weights that are kept, and writes their predictions."""
+"""The end of a run: scores the weights that are kept, and writes their predictions and the result."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import dataclasses
+import resource
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
-from experiments.core.metrics import LOSS, TRAIN_LOSS, ExampleStatistics, Metric
+from experiments.core.metrics import LOSS, TRAIN_LOSS, ExampleStatistics
+from experiments.datasets.dataset import SUBSET, Dataset
+from experiments.datasets.examples import Split
+from experiments.inference.evaluation import Evaluation
+from experiments.inference.scoring import Scored, accounted
+from experiments.runs import training_rows
 from experiments.runs.account import THRESHOLDS
 from experiments.runs.folder import Run
-from experiments.tasks.evaluation import Evaluation
-from experiments.tasks.protocols import Prediction, Scorer, Scores
-from experiments.tasks.splits import SUBSET
+from experiments.runs.result import HEAD_ESTIMATE, RunResult
+from experiments.tasks.extras import Tunable
+from experiments.tasks.protocols import Estimate, Prediction, Scorer, Scores
 from experiments.training.intervals import how_to_extend
 from experiments.training.run_writer import RunWriter
 from experiments.training.session import Session
 from experiments.training.state import State
 
 
-class Scored(NamedTuple):
-    evaluation: Evaluation
-    remarks: dict[str, str]
-    chosen: list[str]  # on these rows
+@dataclasses.dataclass(frozen=True)
+class Finishing:
+    session: Session
+    run: Run
+    state: State
+    writer: RunWriter
+    dataset: Dataset[Any]
+    splits: Mapping[str, Split]
 
+    def finish(self, best: Evaluation | None, estimate: Estimate | None, stop: Callable[[], None]) -> None:
+        """`best` is the kept weights' evaluation, if training has it."""
+        learner, state = self.session.learner, self.state
+        stop()  # the other workers wait here for the chief's last checkpoint
+        if state.kept_step != state.step:
+            learner.parameters.assign(self.run.checkpoints.tensors(state.kept_step, "weights"))
+        scored = self._scored_splits(best, stop)
+        if estimate:
+            scored[HEAD_ESTIMATE] = self._scored_estimate(estimate)
+        if learner.cluster.is_chief:
+            self.writer.result(**self._result(scored))
 
-def finish(
-    session: Session,
-    run: Run,
-    state: State,
-    best: Evaluation | None,
-    writer: RunWriter,
-    stop: Callable[[], None],
-) -> dict[str, Scored]:
-    """By split, the validation set first. `best` is the kept weights' evaluation, if training has it."""
-    learner = session.learner
-    stop()  # the other workers wait here for the chief's last checkpoint
-    if state.kept_step != state.step:
-        learner.parameters.assign(run.checkpoints.tensors(state.kept_step, "weights"))
-    scored: dict[str, Scored] = {}
-    scorer = learner.task.scorer
-    tuned = None
-    for name in sorted(session.prepared.keys() - {"train", SUBSET}):
-        features = session.prepared[name]
-        evaluation = best if features is session.validation else None
-        evaluation = evaluation or learner.evaluator.evaluate(features, f"Scoring {name}", stop)
-        if name == "eval" and evaluation.labelled and (tuned := scorer.tune(evaluation.labelled)):
-            writer.decisions(tuned.chosen)
-            scorer = tuned.scorer
-        if tuned:
-            evaluation = evaluation.decided(tuned)
-        view = learner.task.views.get(name)
-        if view and view.name in scored and evaluation.scores_as(scored[view.name].evaluation, scorer):
-            continue
-        validation = scored["eval"].evaluation.scores if "eval" in scored else evaluation.scores
-        write_predictions(writer, name, evaluation, scorer, session.metric, validation)
-        if evaluation.scores:
-            chosen = _chosen(session, state, bool(tuned)) if name == "eval" else []
-            scored[name] = Scored(evaluation, scorer.closing_remarks(evaluation.labelled), chosen)
-            prefix = name.replace("eval", "final", 1).replace("_", "/", 1)
-            writer.log(state.step, prefix, evaluation.scores, scorer.tables(evaluation.labelled))
-            writer.pictures(state.step, prefix, scorer.pictures(evaluation.labelled))
-    if "eval" in scored and state.is_still_improving(session.metric):
-        advice = how_to_extend(session.intervals.steps, session.length.steps_per_epoch)
-        scored["eval"].remarks["warning_still_improving"] = (
-            f"The score was still improving at the end. {advice}"
+    def _scored_splits(self, best: Evaluation | None, stop: Callable[[], None]) -> dict[str, Scored]:
+        """By name, the validation set first."""
+        session, state, task = self.session, self.state, self.session.learner.task
+        scored: dict[str, Scored] = {}
+        scorer, tuned = task.scorer, None
+        for name in sorted(session.prepared.keys() - {"train", SUBSET}):
+            features, split = session.prepared[name], {**self.splits, **task.views}[name]
+            evaluation = best if features is session.validation else None
+            evaluation = evaluation or session.learner.evaluate(features, f"Scoring {name}", stop)
+            may_tune = name == "eval" and evaluation.labelled
+            if may_tune and isinstance(scorer, Tunable) and (tuned := scorer.tune(evaluation.labelled)):
+                self.writer.decisions(tuned.chosen)
+                scorer = tuned.scorer
+            if tuned:
+                evaluation = evaluation.decided(tuned)
+            if (
+                split.view
+                and split.name in scored
+                and evaluation.scores_as(scored[split.name].evaluation, scorer)
+            ):
+                continue
+            validation = scored["eval"].evaluation if "eval" in scored else evaluation
+            self._write_predictions(name, evaluation, scorer, validation.scores)
+            if evaluation.scores:
+                rivals = 0 if session.metric is TRAIN_LOSS else len(state.evaluations)
+                chosen = [f"the best of {rivals:,} evaluations"] * (rivals > 1) + [THRESHOLDS] * bool(tuned)
+                weights = (self.run, state.kept_step)
+                scored[name] = accounted(
+                    evaluation, scorer, self.dataset, split, weights, chosen * (name == "eval")
+                )
+                prefix = name.replace("eval", "final", 1).replace("_", "/", 1)
+                self.writer.log(state.step, prefix, evaluation.scores)
+                self.writer.illustrate(state.step, prefix, scorer, evaluation.labelled, is_final=True)
+        return scored
+
+    def _scored_estimate(self, estimate: Estimate) -> Scored:
+        scorer, examples = self.session.learner.task.scorer, self.dataset.by_key(estimate.split)
+        digests = {key: self.dataset.reader.describe(examples[key]).digest for key in estimate.predictions}
+        evaluation = Evaluation.of_predictions(dict(estimate.predictions), digests, scorer)
+        self._write_predictions(HEAD_ESTIMATE, evaluation, scorer, {})
+        account = accounted(evaluation, scorer, self.dataset, estimate.split, None, estimate.chosen).account
+        account = dataclasses.replace(
+            account,
+            source=f"{account.source}, held out from the fitted head in {estimate.folds} folds",
+            step=0,
+            trained_on=estimate.trained_on,
+            later_steps=self.state.kept_step,
         )
-    return scored
+        return Scored(evaluation, scorer, account, {})
 
+    def _write_predictions(
+        self, name: str, evaluation: Evaluation, scorer: Scorer[Prediction], validation: Scores
+    ) -> None:
+        metric, statistics = self.session.metric, None
+        if metric is LOSS and len(evaluation.losses):
+            statistics = ExampleStatistics("weighted_mean", evaluation.losses)
+        elif metric.statistics and evaluation.labelled:
+            statistics = metric.statistics(evaluation.labelled)
+        formats = scorer.file_formats(name, validation, bool(evaluation.labelled))
+        files = {file: form.text(evaluation.predictions) for file, form in formats.items()}
+        self.writer.predictions(
+            name, files and files | training_rows.keys_file(name, evaluation.by_key), statistics
+        )
 
-def _chosen(session: Session, state: State, is_tuned: bool) -> list[str]:
-    rivals = 0 if session.metric is TRAIN_LOSS else len(state.evaluations)
-    return [f"the best of {rivals:,} evaluations"] * (rivals > 1) + [THRESHOLDS] * is_tuned
-
-
-def write_predictions(
-    writer: RunWriter,
-    name: str,
-    evaluation: Evaluation,
-    scorer: Scorer[Prediction],
-    metric: Metric[Prediction],
-    validation: Scores,
-) -> None:
-    statistics = None
-    if metric is LOSS and len(evaluation.losses):
-        statistics = ExampleStatistics("weighted_mean", evaluation.losses)
-    elif metric.statistics and evaluation.labelled:
-        statistics = metric.statistics(evaluation.labelled)
-    formats = scorer.file_formats(name, validation, bool(evaluation.labelled))
-    writer.predictions(
-        name, {file: form.text(evaluation.predictions) for file, form in formats.items()}, statistics
-    )
+    def _result(self, scored: Mapping[str, Scored]) -> RunResult:
+        session, task = self.session, self.session.learner.task
+        remarks = {name: dict(split.remarks) for name, split in scored.items()}
+        if "eval" in scored and self.state.is_still_improving(session.metric):
+            advice = how_to_extend(session.intervals.steps, session.length.steps_per_epoch)
+            remarks["eval"]["warning_still_improving"] = f"The score was still improving at the end. {advice}"
+        result: RunResult = {"status": "finished", "best_step": self.state.kept_step, "remarks": remarks}
+        if task.baselines and (first := next(iter(scored), None)):
+            baselines = task.baselines(first, scored[first].evaluation.scores, session.metric)
+            result["baselines"] = baselines.scores
+            merged = remarks[first] | baselines.remarks
+            remarks[first] = {
+                key: merged[key] for key in sorted(merged, key=lambda key: (key != "note", key))
+            }
+        result["accounts"] = {name: split.account.stored() for name, split in scored.items()}
+        result["shown_metrics"] = task.scorer.shown_metrics
+        unit = 1 if sys.platform == "darwin" else 1024
+        result["peak_memory_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        return cast(RunResult, result | {name: split.evaluation.scores for name, split in scored.items()})

@@ -1,24 +1,25 @@
 """Everything that training writes. Only the chief writes anything."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack
 
 import numpy as np
 
 from experiments.core.backend import tf
 from experiments.core.console import log
-from experiments.core.escaping import Table
 from experiments.core.json_values import Json
 from experiments.core.lease import Lease
 from experiments.core.metrics import ExampleStatistics
 from experiments.core.pictures import Picture
 from experiments.models.parameters import values
-from experiments.runs import environment
+from experiments.runs import environment, training_rows
 from experiments.runs.checkpoints import Checkpoint
-from experiments.runs.folder import DECISIONS, TRAINING_DIGESTS, USED_TOKENS, Run
+from experiments.runs.folder import DECISIONS, USED_TOKENS, Run
 from experiments.runs.identity import Identity, comparable_settings, record_identity
 from experiments.runs.result import RunResult
 from experiments.runs.tensorboard import EventWriter, hyperparameters
+from experiments.tasks.extras import Illustrating
+from experiments.tasks.protocols import Prediction, Scorer
 from experiments.training.session import Session
 from experiments.training.state import State
 
@@ -26,9 +27,7 @@ from experiments.training.state import State
 class RunWriter:
     """Writes nothing, as befits a worker other than the chief."""
 
-    def log(
-        self, step: int, prefix: str, scalars: Mapping[str, Json], tables: Mapping[str, Table] = {}
-    ) -> None: ...
+    def log(self, step: int, prefix: str, scalars: Mapping[str, Json]) -> None: ...
 
     def save(self, state: State, checkpoint: Callable[[], Checkpoint]) -> None: ...
 
@@ -38,7 +37,14 @@ class RunWriter:
         self, split: str, files: Mapping[str, str], statistics: ExampleStatistics | None
     ) -> None: ...
 
-    def pictures(self, step: int, prefix: str, pictures: Mapping[str, Picture]) -> None: ...
+    def illustrate(
+        self,
+        step: int,
+        prefix: str,
+        scorer: Scorer[Prediction],
+        labelled: Sequence[Prediction],
+        is_final: bool,
+    ) -> None: ...
 
     def decisions(self, chosen: Mapping[str, Json]) -> None: ...
 
@@ -61,7 +67,9 @@ class ChiefRunWriter(RunWriter):
         learner = session.learner
         config = learner.config
         if not run.exists():
-            texts = {TRAINING_DIGESTS: _training_digests(session).astype("<i8").tobytes()}
+            train, source = session.prepared.get("train"), config.model.source
+            digests = train.digests if train else np.zeros(0, np.int64)
+            texts = training_rows.assets_for(digests, Run(source) if source else None)
             if learner.parameters.is_split:
                 texts[USED_TOKENS] = np.asarray(learner.parameters.used_tokens, "<i8").tobytes()
             run.write_model(
@@ -94,11 +102,8 @@ class ChiefRunWriter(RunWriter):
         self._examples_per_feature = session.examples_per_feature
         self._is_profiling = False
 
-    def log(
-        self, step: int, prefix: str, scalars: Mapping[str, Json], tables: Mapping[str, Table] = {}
-    ) -> None:
+    def log(self, step: int, prefix: str, scalars: Mapping[str, Json]) -> None:
         self._events.scalars(step, prefix, scalars)
-        self._events.tables(step, prefix, tables)
 
     def save(self, state: State, checkpoint: Callable[[], Checkpoint]) -> None:
         self._lease.confirm()
@@ -124,8 +129,20 @@ class ChiefRunWriter(RunWriter):
     def predictions(self, split: str, files: Mapping[str, str], statistics: ExampleStatistics | None) -> None:
         self._run.write_predictions(split, files, statistics)
 
-    def pictures(self, step: int, prefix: str, pictures: Mapping[str, Picture]) -> None:
-        self._events.pictures(step, prefix, pictures)
+    def illustrate(
+        self,
+        step: int,
+        prefix: str,
+        scorer: Scorer[Prediction],
+        labelled: Sequence[Prediction],
+        is_final: bool,
+    ) -> None:
+        shown = scorer.illustrations(labelled, is_final) if isinstance(scorer, Illustrating) else {}
+        tables = {tag: item for tag, item in shown.items() if not isinstance(item, Picture)}
+        self._events.tables(step, prefix, tables)
+        self._events.pictures(
+            step, prefix, {tag: item for tag, item in shown.items() if isinstance(item, Picture)}
+        )
 
     def decisions(self, chosen: Mapping[str, Json]) -> None:
         self._run.write(DECISIONS, chosen)
@@ -137,14 +154,3 @@ class ChiefRunWriter(RunWriter):
     def close(self) -> None:
         self.profile(on=False)
         self._events.close()
-
-
-def _training_digests(session: Session) -> np.ndarray:
-    """With those of a run that this one starts from: its weights have seen them too."""
-    source = session.learner.config.model.source
-    earlier = Run(source).training_digests() if source else None
-    train = session.prepared.get("train")
-    return np.union1d(
-        train.digests if train else np.zeros(0, np.int64),
-        np.zeros(0, np.int64) if earlier is None else earlier,
-    )

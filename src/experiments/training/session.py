@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 
 from experiments.core.json_values import JsonObject
+from experiments.datasets.dataset import SUBSET
 from experiments.features.features import Features
 from experiments.features.plan import Plan
 from experiments.tasks.metric_choice import chosen_metric
-from experiments.tasks.splits import SUBSET
 from experiments.training.callbacks import make_callbacks
 from experiments.training.intervals import Intervals, training_batches
 from experiments.training.learner import Learner

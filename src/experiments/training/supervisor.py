@@ -9,9 +9,9 @@ import numpy as np
 from experiments.core.console import Progress, log
 from experiments.core.errors import Interrupted, Pruned, RunFailed
 from experiments.core.metrics import describe_scores
+from experiments.inference.evaluation import Evaluation
 from experiments.models.parameters import values
 from experiments.runs.checkpoints import Checkpoint
-from experiments.tasks.evaluation import Evaluation
 from experiments.training.callbacks import callback_list
 from experiments.training.run_writer import RunWriter
 from experiments.training.session import Session
@@ -167,13 +167,12 @@ class Supervisor:
         scores: dict[str, float] = {"train_loss": state.unevaluated_loss / steps} if steps else {}
         if self.session.validation:
             began = time.perf_counter()
-            evaluation = self.learner.evaluator.evaluate(
-                self.session.validation, "Evaluating", self.stop_if_asked
-            )
+            evaluation = self.learner.evaluate(self.session.validation, "Evaluating", self.stop_if_asked)
             if state.evaluations:  # the first one also traces the model
                 self._time_left.evaluation_seconds = time.perf_counter() - began
             scores |= {name: value for name, value in evaluation.scores.items() if isinstance(value, float)}
-            self.writer.log(state.step, "eval", evaluation.scores, scorer.tables(evaluation.labelled))
+            self.writer.log(state.step, "eval", evaluation.scores)
+            self.writer.illustrate(state.step, "eval", scorer, evaluation.labelled, is_final=False)
         metric = self.session.metric
         is_best = metric.name in scores and state.record_score(metric, scores[metric.name], state.step)
         if is_best:

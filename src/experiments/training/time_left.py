@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from experiments.tasks.splits import SUBSET
+from experiments.datasets.dataset import SUBSET
 from experiments.training.session import Session
 
 EVALUATION_COST = (

@@ -16,7 +16,7 @@ from experiments.devices.tpu_slices import GIB, Slice
 from experiments.features import pipeline
 from experiments.features.features import Features
 from experiments.features.plan import Plan
-from experiments.training.inference import evaluation_plan, evaluation_step
+from experiments.inference.packed_runner import evaluation_plan, evaluation_step
 from experiments.training.session import Session
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from experiments.core.console import log
+from experiments.inference.evaluation import Evaluation
 from experiments.kernels import iterators
 from experiments.models.parameters import count
-from experiments.tasks.evaluation import Evaluation
 from experiments.training import loops
 from experiments.training.intervals import describe_length
 from experiments.training.run_writer import RunWriter

@@ -8,11 +8,11 @@ from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.reader import SAMPLES, Column
 from experiments.readers import archives, json_records, split_files, tables, text
 from experiments.readers.columns import Columns
 from experiments.tasks.classify import layout
 from experiments.tasks.classify.settings import ClassifySettings
-from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows
 from experiments.tasks.text_labels.examples import Example, Gold, TextExample
 from experiments.tasks.text_labels.label_cells import bits, listed, split_labels
@@ -31,18 +31,14 @@ class TableReader(TextOrRecordReader[ClassifySettings]):
         self.takes_pairs = self.settings.text_pair is not None
 
     @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        text = "text" if self.settings.text_parts[1:] else self.settings.text_parts[0]
-        pair = self.settings.text_pair
-        return [[text, "text"], [pair, "text_pair"]] if pair else [[text, "text"]]
+    def columns(self) -> Sequence[Column]:  # type: ignore[override]
+        parts, pair = self.settings.text_parts, self.settings.text_pair
+        first = Column("text", ["text"], parts) if parts[1:] else Column("text", [parts[0], "text"])
+        return [first, Column("pair", [pair, "text_pair"])] if pair else [first]
 
     @property
     def learns_without_rows(self) -> bool:
         return bool(self.settings.labels)
-
-    @property
-    def joined_columns(self) -> Sequence[str]:
-        return self.settings.text_parts if self.settings.text_parts[1:] else ()
 
     def native(self, path: str) -> list[Split]:
         if path == str(SAMPLES / self.sample):
@@ -161,7 +157,7 @@ class TableReader(TextOrRecordReader[ClassifySettings]):
             else:
                 yield Skipped("files outside a class's folder" if content else "files without text", file)
 
-    def stratum(self, example: Example) -> str:
+    def spelled_label(self, example: Example) -> str:
         """The label as it is spelled. The task learns its labels from these."""
         if example.label is None or isinstance(example.label, float):
             return ""

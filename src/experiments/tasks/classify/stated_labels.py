@@ -46,7 +46,7 @@ def _rows(path: str, data: DataConfig) -> list[tuple[str, str]]:
     plain = dataclasses.replace(data, columns=None, delimiter=None, sheet=None)
     return [
         (str(cells["name"]), str(cells.get("description", "")))
-        for _, cells in tables.read(path, COLUMNS, plain)
+        for _, cells, _ in tables.read(path, COLUMNS, plain)
     ]
 
 

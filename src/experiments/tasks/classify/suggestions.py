@@ -12,10 +12,12 @@ import numpy as np
 from experiments.core.console import Progress, log
 from experiments.core.errors import UserError
 from experiments.core.escaping import Table
-from experiments.datasets.examples import Split, digest_of
+from experiments.datasets.examples import Split
+from experiments.features import cache
 from experiments.readers.columns import folded
-from experiments.tasks import datasets, splits
-from experiments.tasks.protocols import FittedTask, RunModel
+from experiments.runs import training_rows
+from experiments.tasks.extras import RunModel
+from experiments.tasks.protocols import FittedTask
 from experiments.tasks.text_labels import pool
 from experiments.tasks.text_labels.examples import TextExample, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
@@ -52,7 +54,7 @@ def table(task: "Classify", fitted: FittedTask, count: int, run_model: RunModel)
         if store:
             vectors = store.vectors_of(examples, lambda new: run_model("vectors", new)["vectors"])
             return kind.values(vectors @ head[f"{LAYER}/kernel"] + head[f"{LAYER}/bias"]), vectors
-        with datasets.features_of(featurizer, examples, task.config) as features:
+        with cache.features_of(featurizer, examples, task.config) as features:
             return run_model("outputs", features)["values"], _word_counts(examples)
 
     candidates = _least_sure(_not_yet_labelled(task), read, kind, CANDIDATES_A_PICK * count)
@@ -65,15 +67,15 @@ def table(task: "Classify", fitted: FittedTask, count: int, run_model: RunModel)
 
 def _not_yet_labelled(task: "Classify") -> Iterator[TextExample]:
     """By the run's own record, and by its files as they are now, if they are still there."""
-    given = splits.unlabelled(task.reader)
+    given = task.dataset.unlabelled()
     assert given and task.trained
     labelled: list[Split] = []
     with suppress(UserError):
-        labelled = list(splits.for_training(task.reader).values())
-    digests = task.trained.training_digests()
+        labelled = list(task.dataset.for_training().values())
+    digests = training_rows.digests_seen(task.trained, task.dataset.facts(given))
     trained_on = set() if digests is None else set(digests.tolist())
-    for example in pool.examples(task.reader, dataclasses.replace(given, keeps_columns=True), labelled):
-        if isinstance(example, TextExample) and digest_of(text_of(example)) not in trained_on:
+    for example in pool.examples(task.dataset, dataclasses.replace(given, keeps_columns=True), labelled):
+        if isinstance(example, TextExample) and pool.key_of(example) not in trained_on:
             yield example
 
 
@@ -115,7 +117,7 @@ def _unlike(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
 
 def _as_table(task: "Classify", kind: Kind, picked: Sequence[Candidate]) -> Table:
     """A column of the user's that has the name of one of ours is renamed, or left out if it is empty."""
-    rows = [task.reader.columns_of(each.example) for each in picked]
+    rows = [task.reader.describe(each.example).cells or {} for each in picked]
     ours = [GUESS_COLUMN, *task.settings.label_columns]
     clashing = set(map(folded, ours))
     names = [

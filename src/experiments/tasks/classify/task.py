@@ -17,12 +17,12 @@ from experiments.readers import tables, tfrecords
 from experiments.readers.columns import Columns
 from experiments.runs.folder import Run
 from experiments.runs.stored_backbone import head_of
-from experiments.tasks import datasets
 from experiments.tasks.classify import stated_labels, suggestions
 from experiments.tasks.classify.plausibility import FEW_ROWS, doubts
 from experiments.tasks.classify.reader import TableReader
 from experiments.tasks.classify.settings import ClassifySettings
-from experiments.tasks.protocols import FittedTask, RunModel
+from experiments.tasks.extras import RunModel
+from experiments.tasks.protocols import FittedTask
 from experiments.tasks.text_labels import prediction_files
 from experiments.tasks.text_labels.examples import Example
 from experiments.tasks.text_labels.garden_records import labels_of_records
@@ -140,7 +140,7 @@ class Classify(TextClassification[ClassifySettings]):
         if not train:
             head = self.backbone.head
             return dataclasses.replace(labels, mean=head.mean, deviation=head.deviation)
-        mean, deviation = datasets.surveyed(self.reader, train, _mean_and_deviation)
+        mean, deviation = self.dataset.summarised(train, _mean_and_deviation)
         if (
             USUAL_DEVIATIONS[0] <= deviation <= USUAL_DEVIATIONS[1]
             and abs(mean) <= USUAL_DISTANCE * deviation
@@ -166,7 +166,7 @@ class Classify(TextClassification[ClassifySettings]):
         if stated := self._stated_labels({gold.name: gold}):
             return stated
         predicted = []
-        for where, cells in prediction_files.rows_of(
+        for where, cells, _ in prediction_files.rows_of(
             path, Columns({"value": ["label", "labels", "prediction"]}), self.config.data
         ):
             label = kind_of(Labels(self.settings.kind, ())).parsed(cells["value"], where)
@@ -176,7 +176,7 @@ class Classify(TextClassification[ClassifySettings]):
 
     def _spellings(self, split: Split) -> list[str]:
         """Every label of every example."""
-        strata = datasets.strata(self.reader, split)
+        strata = self.dataset.survey(split)["labels"]
         if self.settings.kind == "multilabel":
             return [label for each in strata for label in json.loads(each)]
         return strata
@@ -184,7 +184,7 @@ class Classify(TextClassification[ClassifySettings]):
     def _checked(self, labels: Labels, train: Split) -> Labels:
         names = labels.names
         where = f"{train.files[0]}: the column {self.settings.label!r}"
-        examples = len(datasets.strata(self.reader, train))
+        examples = len(self.dataset.survey(train)["labels"])
         advice = "Is task.label the right column? If it holds scores, add task.kind=regression."
         if not names:
             raise UserError(f"{train.files[0]}: no row has both a text and a label.")
@@ -202,7 +202,7 @@ class Classify(TextClassification[ClassifySettings]):
                 f"{where} looks like ids: {lone:,} of its {examples:,} rows have a label "
                 f"that no other has. {advice}"
             )
-        strata = datasets.strata(self.reader, train)
+        strata = self.dataset.survey(train)["labels"]
         for doubt in doubts(labels, list(map(json.loads, strata)) if labels.kind == "multilabel" else []):
             log.warning("%s", doubt)
         return labels
@@ -216,7 +216,7 @@ class Classify(TextClassification[ClassifySettings]):
             return [given.get(index, 1.0) for index in range(len(labels.names))]
         counts = Counter(map(labels.find, self._spellings(train)))
         sizes = [max(1, counts[index]) for index in range(len(labels.names))]
-        examples = len(datasets.strata(self.reader, train))
+        examples = len(self.dataset.survey(train)["labels"])
         if labels.kind == "multilabel":
             return [max(1, examples - size) / size for size in sizes]
         return [examples / (len(sizes) * size) for size in sizes]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from experiments.core import storage
 from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.reader import SAMPLES
 from experiments.readers.columns import Columns
-from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows
 from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels

@@ -7,10 +7,10 @@ from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.reader import SAMPLES, Column
 from experiments.readers import archives, hub, split_files, text
 from experiments.readers.columns import Columns
 from experiments.tasks.glue.sets import SETS, GlueSettings
-from experiments.tasks.protocols import SAMPLES
 from experiments.tasks.text_labels import rows
 from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.garden_records import native_records
@@ -29,8 +29,9 @@ class GlueReader(TextOrRecordReader[GlueSettings]):
         self.labels, self.takes_pairs = self._set.labels, bool(self._set.pair)
 
     @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        return [[*self._set.text, "text"], [*self._set.pair, "text_pair"]][: 2 if self.takes_pairs else 1]
+    def columns(self) -> Sequence[Column]:  # type: ignore[override]
+        both = [Column("text", [*self._set.text, "text"]), Column("pair", [*self._set.pair, "text_pair"])]
+        return both[: 1 + self.takes_pairs]
 
     def _stems(self, validation: str) -> dict[str, str]:
         if self.settings.name != "mnli":

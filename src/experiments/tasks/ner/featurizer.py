@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from experiments.core.json_values import Json
 from experiments.datasets.examples import NO_TEXT, Encoded, Split
+from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.documents import Document, as_prose
 from experiments.tasks.ner.settings import NerSettings
 from experiments.tasks.ner.words import split as split_words
-from experiments.tasks.protocols import Featurizer
 
 OVERLAP = 4  # neighbouring windows share about one part in so many
 
@@ -88,7 +88,6 @@ class NerFeaturizer(Featurizer[Document]):
                 metadata=metadata | ({} if document.tags is None else {"gold": gold}),
                 length=sum(map(len, whole)) + len(tokenizer.start + tokenizer.end),
                 labelled=document.tags is not None,
-                text=given.text,
                 classes=sorted({chunk.type for chunk in found}),
                 warnings=[*document.warnings, *(warning for warning, applies in warnings.items() if applies)],
                 token_counts=tokenizer.count_tokens(list(itertools.chain.from_iterable(whole))),

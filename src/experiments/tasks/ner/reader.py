@@ -1,19 +1,19 @@
 """Documents from CoNLL files, from tables of words and tags, and from texts with marked spans."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Skipped, Split
-from experiments.readers import archives, json_records, literals, split_files, tables, text, verdicts
+from experiments.datasets.examples import Facts, Skipped, Split
+from experiments.datasets.reader import Column, Reader
+from experiments.readers import literals, tables, text, verdicts
 from experiments.readers.columns import Columns
+from experiments.readers.tables import Row
 from experiments.tasks.ner import conll, documents
 from experiments.tasks.ner.documents import Document
 from experiments.tasks.ner.settings import NerSettings
 from experiments.tasks.ner.table import Table
 from experiments.tasks.ner.tags import TAG, standard
-from experiments.tasks.protocols import Reader
 
 TAG_COLUMNS = ("tags", "ner_tags", "labels", "label", "entities", "spans", "ents", "tag")
 
@@ -21,20 +21,6 @@ TAG_COLUMNS = ("tags", "ner_tags", "labels", "label", "entities", "spans", "ents
 class NerReader(Reader[NerSettings, Document]):
     sample = "ner"
     reading_settings = ("tokens", "tags", "text", "tag_names", "bare_tags", "sentence")
-
-    def native(self, path: str) -> list[Split]:
-        if keys := json_records.split_keys(path, self.config.data.encoding):
-            return [Split(name, (path,), own) for name, own in split_files.of_keys(path, keys).items()]
-        root = archives.unpacked(path, self.config.cache)
-        if not storage.is_folder(root):
-            return [Split("train", (root,))]
-        files = [file for file in storage.files_under(root) if split_files.may_be_data(file)]
-        if not (found := split_files.by_split(files)):
-            raise UserError(
-                f"data.path={path} holds no file with train or dev in its name. Pass data.train=FILE."
-            )
-        split_files.warn_of_left_out(root, files, itertools.chain.from_iterable(found.values()))
-        return [Split(name, own) for name, own in found.items()]
 
     def read(self, split: Split) -> Iterator[Document | Skipped]:
         found = itertools.chain.from_iterable(self._of_file(path, split) for path in split.files)
@@ -139,18 +125,15 @@ class NerReader(Reader[NerSettings, Document]):
 
         return checked
 
-    def text_of(self, example: Document) -> str:
-        return example.text
-
-    def columns_of(self, example: Document) -> Mapping[str, object]:
-        return example.columns or {"text": example.text}
+    def describe(self, example: Document) -> Facts:
+        return Facts([example.text], cells=example.columns or {"text": example.text})
 
     @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        return [[self.settings.text or "text"]]
+    def columns(self) -> Sequence[Column]:  # type: ignore[override]
+        return [Column("text", [self.settings.text or "text"], may_be_words=True)]
 
-    def from_texts(self, index: int, *texts: str) -> Document:
-        """Several texts are taken for the words of one sentence."""
-        if len(texts) == 1:
-            return documents.of_text(str(index), texts[0], None, f"input {index}")
-        return documents.of_words(str(index), texts, None, f"input {index}")
+    def example(self, row: Row) -> Document:
+        name, given = str(row.cells["id"]), row.cells["text"]
+        if isinstance(given, str):
+            return documents.of_text(name, given, None, row.where)
+        return documents.of_words(name, given, None, row.where)

@@ -33,7 +33,7 @@ def review(scorer: NerScorer, sources: Sequence[object], documents: Sequence[Tag
     errors = sorted(
         (error for each in documents for error in _errors(each)), key=lambda error: -(error.confidence or 0)
     )
-    counts, by_type = Counter(error.kind for error in errors), scorer.details(documents)["per_class"]
+    counts, by_type = Counter(error.kind for error in errors), scorer.score(documents)["per_class"]
     sure = [entity["confidence"] for each in documents for entity in each["entities"]]
     is_right = [
         chunk in gold

@@ -11,6 +11,7 @@ from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import ExampleStatistics, Metric
 from experiments.features.layout import Feature
+from experiments.tasks.extras import Remarks
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.tags import Chunk
@@ -105,7 +106,7 @@ class NerScorer(Scorer[Tagged]):
             prediction["gold"] = metadata["gold"]
         return prediction
 
-    def details(self, predictions: Sequence[Tagged]) -> Scores:
+    def score(self, predictions: Sequence[Tagged]) -> Scores:
         """A model's own tags are always valid, so the strict scores differ only for a file of predictions."""
         letters = {tag[0] for each in predictions for tag in each["tags"]}
         strict, by_type = np.zeros(3, int), [Counter[str]() for _ in range(3)]
@@ -118,9 +119,11 @@ class NerScorer(Scorer[Tagged]):
             kind: _shares(*(counter[kind] for counter in by_type)) | {"examples": by_type[1][kind]}
             for kind in sorted(by_type[1] | by_type[2])
         }
-        return {f"strict_{name}": share for name, share in _shares(*strict.tolist()).items()} | {
-            "per_class": per_class
-        }
+        return (
+            super().score(predictions)
+            | {f"strict_{name}": share for name, share in _shares(*strict.tolist()).items()}
+            | {"per_class": per_class}
+        )
 
     def confidence(self, prediction: Tagged) -> float | None:
         return min((entity["confidence"] for entity in prediction["entities"]), default=None)
@@ -150,7 +153,7 @@ class NerScorer(Scorer[Tagged]):
             f"{split}.conll": FileFormat(sentence),
         }
 
-    def tables(self, predictions: Sequence[Tagged]) -> Mapping[str, Table]:
+    def illustrations(self, predictions: Sequence[Tagged], is_final: bool) -> Mapping[str, Table]:
         rows = [
             (
                 " ".join(each["tokens"])[:300],
@@ -160,10 +163,12 @@ class NerScorer(Scorer[Tagged]):
         ]
         return {"entities": [("text", "entities"), *rows]}
 
-    def closing_remarks(self, predictions: Sequence[Tagged]) -> dict[str, str]:
+    def remarks(self, predictions: Sequence[Tagged]) -> Remarks:
         if any(each["entities"] for each in predictions):
-            return {}
-        return {"warning": "The model finds no entity at all. Train for longer, or raise optimizer.lr."}
+            return Remarks()
+        return Remarks(
+            {"warning": "The model finds no entity at all. Train for longer, or raise optimizer.lr."}
+        )
 
 
 def from_logits(outputs: Outputs, feature: Feature) -> Outputs:

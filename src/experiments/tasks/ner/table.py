@@ -36,7 +36,7 @@ class Table:
                 yield Skipped(verdicts.REJECTED, row.where)
                 continue
             document = self._of_row(row, counting)
-            yield document._replace(tags=None if is_rejected else document.tags, columns=tables.whole_of(row))
+            yield document._replace(tags=None if is_rejected else document.tags, columns=row.whole)
 
     def _marked(self) -> Iterator[offsets.Marked]:
         for row in self._rows() if self.split.labelled else ():
@@ -93,7 +93,7 @@ class Table:
         tags = [self.tag_of(str(row.cells["tags"]), row.where) for row in rows] if is_tagged else None
         words = [str(row.cells["input"]).strip() for row in rows]
         document = documents.of_words(str(rows[0].cells["sentence"]), words, tags, rows[0].where)
-        return document._replace(columns=tables.whole_of(rows[0]))
+        return document._replace(columns=rows[0].whole)
 
     def _refuse_a_word_on_each_row(self) -> None:
         """It would pass for sentences of one word."""
@@ -107,10 +107,7 @@ class Table:
             or any(len(cell.split()) > 1 or cell[:2] in ('["', "['") for cell in cells)
         ):
             return
-        columns = {
-            name: [(tables.whole_of(row) or {}).get(name, "") for row in rows]
-            for name in tables.whole_of(rows[0]) or ()
-        }
+        columns = {name: [(row.whole or {}).get(name, "") for row in rows] for name in rows[0].whole or ()}
         used = [[row.cells.get(role, "") for row in rows] for role in ("input", "tags")]
         others = [name for name in columns if [str(cell).strip() for cell in columns[name]] not in used]
         if not others:

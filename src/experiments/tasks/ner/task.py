@@ -15,7 +15,6 @@ from experiments.models.backbone import TrainedHead
 from experiments.readers import tables, text
 from experiments.runs.folder import Run
 from experiments.runs.stored_backbone import head_of
-from experiments.tasks import datasets
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.findings import Findings
 from experiments.tasks.ner import conll, words
@@ -45,7 +44,7 @@ class Ner(EncoderTask[NerSettings]):
     def fit(self, splits: Mapping[str, Split]) -> FittedTask:
         splitting = self.backbone.head.word_splitting
         if "train" in splits and self.config.trainer.trains:
-            splitting = datasets.surveyed(self.reader, splits["train"], _word_splitting)
+            splitting = self.dataset.summarised(splits["train"], _word_splitting)
         return self._parts(self._tag_names(splits), splitting or {}, splits)
 
     def load(self, run: Run | None, splits: Mapping[str, Split] = {}) -> FittedTask:
@@ -62,7 +61,7 @@ class Ner(EncoderTask[NerSettings]):
         views = {
             f"{split.name}_raw": dataclasses.replace(split, view="raw text")
             for split in scored
-            if datasets.surveyed(self.reader, split, _has_words)
+            if self.dataset.summarised(split, _has_words)
         }
 
         def build(parameters: "Parameters") -> Model:
@@ -91,7 +90,7 @@ class Ner(EncoderTask[NerSettings]):
             raise UserError(
                 f"{self.backbone.name} names no tags such as B-PER. Pass run=FOLDER, or a trained tagger."
             )
-        types = datasets.surveyed(self.reader, split, _types)
+        types = self.dataset.summarised(split, _types)
         if not 0 < len(types) <= MAX_TYPES:
             raise UserError(
                 f"{split.files[0]} has {len(types):,} types of entities. "
@@ -114,7 +113,7 @@ class Ner(EncoderTask[NerSettings]):
         return review(cast(NerScorer, scorer), examples, predictions)
 
     def score_file(self, path: str, gold: Split) -> Scores:
-        documents = list(datasets.usable_examples(self.reader, gold))
+        documents = list(self.dataset.examples(gold))
         sentences = list(conll.read(path, self.config.data.encoding, None, self.reader.tags_of(path)))
         paired: list[Tagged] = []
         for document, (line, given, tags) in zip(documents, sentences, strict=False):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
+from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.models.tokenizer import Tokenizer
@@ -23,7 +24,6 @@ from experiments.tasks.nq.pages import Annotation, Page
 from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.nq.reader import Example, holds_records, page_of
 from experiments.tasks.nq.settings import NqSettings
-from experiments.tasks.protocols import Featurizer
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.windows import Window
 
@@ -91,7 +91,6 @@ class NqFeaturizer(Featurizer[Example]):
 
     layout = Layout((FIRST_SEGMENT_LENGTH, Field("targets", size=3)))  # the answer's start, end and type
     shard_size = 64
-    ignored_settings = ("max_answer_length", "loss", "label_smoothing", "ranker")
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -179,7 +178,6 @@ class NqFeaturizer(Featurizer[Example]):
             metadata={} if is_train else _metadata(page, document, slid) | {"was_read": was_read},
             length=slid[0].offset + len(document.pieces) + 1,
             labelled=bool(page.annotations),
-            text=page.question,
             warnings=warnings,
         )
 

@@ -2,17 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Split
+from experiments.datasets.examples import Facts, Split
+from experiments.datasets.reader import Column, Reader
 from experiments.readers import archives, hub, tables, text, tfrecords
 from experiments.readers.columns import folded
+from experiments.readers.tables import Row
 from experiments.tasks.nq import own_pages, pages
 from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.settings import NqSettings
-from experiments.tasks.protocols import Reader
 from experiments.tasks.qa import files, questions
 
 Example = pages.Unparsed | OwnQuestion | tfrecords.Record
@@ -39,6 +40,10 @@ def holds_records(split: Split) -> bool:
 
 
 class NqReader(Reader[NqSettings, Example]):
+    columns = (
+        Column("question", ["question", "question_text"]),
+        Column("context", ["context", "page", "text"]),
+    )
     sample = "nq"
 
     def native(self, path: str) -> list[Split]:
@@ -71,26 +76,18 @@ class NqReader(Reader[NqSettings, Example]):
         for path in split.files:
             yield from tfrecords.read(path) if holds_records(split) else pages.read(path)
 
-    def text_of(self, example: Example) -> str:
+    def describe(self, example: Example) -> Facts:
+        """A row is a question about a page. In the official records, the page's address stands for it."""
         if isinstance(example, OwnQuestion):
-            return example.question.text.strip()
-        return str(self.columns_of(example).get("question_text", "")).strip()
+            question, page, cells = example.question.text, example.question.context, example.question.columns
+        else:
+            cells = pages.details(example) if isinstance(example, pages.Unparsed) else {}
+            question, page = str(cells.get("question_text", "")), str(cells.get("document_url", ""))
+        if self.settings.by_question:
+            return Facts([question.strip()], cells=cells or {})
+        return Facts([question.strip(), page], source=page, cells=cells or {})
 
-    def columns_of(self, example: Example) -> Mapping[str, object]:
-        if isinstance(example, OwnQuestion):
-            return example.question.columns or {}
-        return pages.details(example) if isinstance(example, pages.Unparsed) else {}
-
-    @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        return [["question", "question_text"], ["context", "page", "text"]]
-
-    def from_texts(self, index: int, *texts: str) -> OwnQuestion:
-        return self.from_row(index, texts, {})
-
-    def from_row(self, index: int, texts: Sequence[str], columns: Mapping[str, object]) -> OwnQuestion:
-        if len(texts) != 2:
-            raise UserError(f"Input {index} must be a question and a text, with a paragraph on each line.")
-        is_html = any(folded(name) == "page" and value is texts[1] for name, value in columns.items())
-        question = questions.Question(str(index), texts[0], texts[1], None, f"Input {index}", None, is_html)
-        return OwnQuestion(index, question)
+    def example(self, row: Row) -> OwnQuestion:
+        name, text, page = (str(row.cells[key]) for key in ("id", "question", "context"))
+        is_html = any(folded(header) == "page" and cell == page for header, cell in (row.whole or {}).items())
+        return OwnQuestion(int(name), questions.Question(name, text, page, None, row.where, None, is_html))

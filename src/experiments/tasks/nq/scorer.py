@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from experiments.core.console import log
+from experiments.core.errors import UserError
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import LOSS, Metric
+from experiments.tasks.extras import NO_CONFIDENCE, Remarks
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.pages import PageAnswer, Span
@@ -82,10 +84,12 @@ class NqScorer(WindowScorer):
     def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> PageAnswer:
         return decoding.decode(metadata, outputs, self._max_answer_length) | super().decode(metadata, outputs)
 
-    def details(self, predictions: Sequence[PageAnswer]) -> Scores:
-        scores = scoring.score(predictions) | {
-            name: _window_mean(name, predictions) for name in WINDOW_FIGURES
-        }
+    def score(self, predictions: Sequence[PageAnswer]) -> Scores:
+        scores = (
+            super().score(predictions)
+            | scoring.score(predictions)
+            | {name: _window_mean(name, predictions) for name in WINDOW_FIGURES}
+        )
         read = [each["was_read"] for each in predictions if "was_read" in each]
         return scores | ({"ranker-recall": sum(read) / len(read)} if read else {})
 
@@ -108,17 +112,17 @@ class NqScorer(WindowScorer):
 
     def abstaining(self, prediction: PageAnswer, least: float) -> PageAnswer:
         if "confidence" not in prediction:
-            return super().abstaining(prediction, least)
+            raise UserError(NO_CONFIDENCE)
         return decoding.withheld(prediction) if prediction["confidence"] < least else prediction
 
-    def tables(self, predictions: Sequence[PageAnswer]) -> Mapping[str, Table]:
+    def illustrations(self, predictions: Sequence[PageAnswer], is_final: bool) -> Mapping[str, Table]:
         rows = [
             (each["question"], each["answer_type"], each["short_answer_text"], each["long_answer_text"][:300])
             for each in predictions[:8]
         ]
         return {"answers": [("question", "type", "short answer", "long answer"), *rows]}
 
-    def closing_remarks(self, predictions: Sequence[PageAnswer]) -> dict[str, str]:
+    def remarks(self, predictions: Sequence[PageAnswer]) -> Remarks:
         remarks = {}
         if any(len(each["gold"]) == 1 and "gold_texts" not in each for each in predictions):
             remarks["note"] = ONE_VOTE
@@ -127,7 +131,7 @@ class NqScorer(WindowScorer):
                 f"the gold candidate was among those read on {sum(read):,} of the {len(read):,} pages "
                 f"that have one ({sum(read) / len(read):.1%})"
             )
-        return remarks
+        return Remarks(remarks)
 
 
 class OwnPageScorer(NqScorer):

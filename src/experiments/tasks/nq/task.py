@@ -9,7 +9,6 @@ from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
 from experiments.runs.folder import Run
-from experiments.tasks import datasets
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.findings import Findings
 from experiments.tasks.nq import pages, ranker, scoring
@@ -99,7 +98,7 @@ class NaturalQuestions(EncoderTask[NqSettings]):
                 "data.eval: TFRecords hold no annotations to score against. Pass the JSONL files."
             )
         predicted = scoring.read_predictions(path)
-        examples: Iterator[Any] = datasets.usable_examples(self.reader, gold)
+        examples: Iterator[Any] = self.dataset.examples(gold)
         if is_own := holds_own_pages(gold):
             annotations = {page.id: page.annotations for page in map(page_of, examples) if page.annotations}
         else:

@@ -63,7 +63,7 @@ def read(split: Split, data: DataConfig, columns: Columns = COLUMNS) -> Iterator
             answers = None if given is None else [locate(*each, context, counting) for each in given]
             name = str(row.cells.get("id", next(numbers)))
             question = str(row.cells["question"])
-            yield Question(name, question, context, answers, row.where, tables.whole_of(row), is_html)
+            yield Question(name, question, context, answers, row.where, row.whole, is_html)
 
 
 def _is_html(row: tables.Row) -> bool:

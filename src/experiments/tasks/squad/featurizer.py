@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from experiments.core.json_values import Json
 from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
+from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
 from experiments.models.backbone import Backbone
-from experiments.tasks.protocols import Featurizer
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import Question
 from experiments.tasks.squad.settings import SquadSettings
@@ -16,7 +16,6 @@ NO_ANSWER = (0, 0)  # both point at the first token
 
 class SquadFeaturizer(Featurizer[Question]):
     layout = Layout((FIRST_SEGMENT_LENGTH, Field("targets", size=2)))  # the answer's start and end
-    ignored_settings = ("max_answer_length", "version", "loss", "label_smoothing")
 
     def __init__(self, backbone: Backbone, settings: SquadSettings) -> None:
         self._backbone, self._settings = backbone, settings
@@ -55,7 +54,6 @@ class SquadFeaturizer(Featurizer[Question]):
                 metadata={**metadata, "windows": slid, **gold},
                 length=slid[0].offset + len(document) + 1,
                 labelled=bool(gold),
-                text=f"{question.text}\0{context}",
                 warnings=[warning for warning, applies in warnings.items() if applies],
                 token_counts=tokenizer.count_tokens(query + document),
             )

@@ -1,18 +1,20 @@
 """Finds the files of SQuAD, or of a set like it, in a folder or on the Hub."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Split
+from experiments.datasets.examples import Facts, Split
+from experiments.datasets.reader import Reader
 from experiments.readers import archives, hub, tables, text
-from experiments.tasks.protocols import Reader
+from experiments.readers.tables import Row
 from experiments.tasks.qa import files, questions
 from experiments.tasks.qa.questions import Question
 from experiments.tasks.squad.settings import SquadSettings
 
 
 class SquadReader(Reader[SquadSettings, Question]):
+    columns = ("question", "context")
     sample = "squad"
 
     def native(self, path: str) -> list[Split]:
@@ -51,20 +53,10 @@ class SquadReader(Reader[SquadSettings, Question]):
     def read(self, split: Split) -> Iterator[Question]:
         return questions.read(split, self.config.data)
 
-    @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        return [["question"], ["context"]]
+    def example(self, row: Row) -> Question:
+        cells = row.cells
+        return Question(str(cells["id"]), str(cells["question"]), str(cells["context"]), None, row.where)
 
-    def from_texts(self, index: int, *texts: str) -> Question:
-        if len(texts) != 2:
-            raise UserError(f"Input {index} must be a question and the text that may answer it.")
-        return Question(str(index), texts[0], texts[1], None, f"input {index}")
-
-    def text_of(self, example: Question) -> str:
-        return f"{example.text}\0{example.context}"
-
-    def columns_of(self, example: Question) -> Mapping[str, object]:
-        return example.columns or {}
-
-    def stratum(self, example: Question) -> str:
-        return "unanswerable" if example.answers == [] else ""
+    def describe(self, example: Question) -> Facts:
+        label = "unanswerable" if example.answers == [] else ""
+        return Facts([example.text, example.context], label, cells=example.columns or {})

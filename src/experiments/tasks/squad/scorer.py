@@ -79,8 +79,8 @@ class SquadScorer(Scorer[Answer]):
         withheld: Answer = {"answer": None, "start": None, "end": None}
         return prediction | withheld if prediction["probability"] < least else prediction
 
-    def details(self, predictions: Sequence[Answer]) -> Scores:
-        scores = {}
+    def score(self, predictions: Sequence[Answer]) -> Scores:
+        scores = super().score(predictions)
         for prefix, is_answerable in {"HasAns": True, "NoAns": False}.items() if self.may_abstain else ():
             if marks := [self.marks(each) for each in predictions if bool(each["gold"]) == is_answerable]:
                 scores[f"{prefix}_exact_match"], scores[f"{prefix}_f1"] = np.mean(marks, axis=0).tolist()
@@ -103,7 +103,7 @@ class SquadScorer(Scorer[Answer]):
             f"{split}.jsonl": json_lines(record),
         }
 
-    def tables(self, predictions: Sequence[Answer]) -> Mapping[str, Table]:
+    def illustrations(self, predictions: Sequence[Answer], is_final: bool) -> Mapping[str, Table]:
         rows = [
             (each["question"], each["answer"], " / ".join(dict.fromkeys(each["gold"])))
             for each in predictions[:8]

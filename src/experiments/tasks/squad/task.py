@@ -9,7 +9,6 @@ from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.datasets.examples import Split
 from experiments.readers import text
-from experiments.tasks import datasets
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.findings import Findings
 from experiments.tasks.protocols import FittedTask, Model, Scorer, Scores
@@ -51,14 +50,14 @@ class Squad(EncoderTask[SquadSettings]):
 
     def _scorer(self, splits: Mapping[str, Split]) -> SquadScorer:
         for name, split in splits.items():
-            if not split.is_train and (shared := datasets.surveyed(self.reader, split, _shared_ids)):
+            if not split.is_train and (shared := self.dataset.summarised(split, _shared_ids)):
                 log.warning(
                     f"{name}: several questions have the id {listing(shared, 3)}. All are scored here, but "
                     f"{name}.json has one answer for each id, and so the official scorer sees only the last."
                 )
         version = self.settings.version and float(self.settings.version)
         unanswerable = any(
-            "unanswerable" in datasets.strata(self.reader, split)
+            "unanswerable" in self.dataset.survey(split)["labels"]
             for split in splits.values()
             if not split.is_test
         )
@@ -81,7 +80,7 @@ class Squad(EncoderTask[SquadSettings]):
             )
         paired: list[Answer] = [
             {"answer": answers.get(question.id), "gold": [answer for answer, _ in question.answers]}
-            for question in datasets.usable_examples(self.reader, gold)
+            for question in self.dataset.examples(gold)
             if question.answers is not None
         ]
         missing = sum(each["answer"] is None for each in paired)

@@ -11,11 +11,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from experiments.core import fingerprints
+from experiments.core import fingerprints, source_code
 from experiments.core.metrics import Metric, describe_scores
+from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Split
 from experiments.runs.result import HEAD_ESTIMATE
-from experiments.tasks import datasets
 from experiments.tasks.protocols import Baselines, Scores
 from experiments.tasks.text_labels import fitted_head, tfidf
 from experiments.tasks.text_labels.examples import ClassPrediction, Example, Gold, text_of
@@ -28,11 +28,15 @@ Trial = tuple[Sequence[Example], Sequence[Example]]  # the rows to learn from, a
 
 @dataclass(frozen=True)
 class ClassBaselines:
-    reader: TextReader[Any]
+    dataset: Dataset[Example]
     scorer: ClassScorer
     splits: Mapping[str, Split]
     added: Sequence[Example]  # to the training rows
     class_weights: Weights
+
+    @property
+    def reader(self) -> TextReader[Any]:
+        return cast(TextReader[Any], self.dataset.reader)
 
     def __call__(self, name: str, scores: Scores, metric: Metric[Any]) -> Baselines:
         gold = [self._gold(each) for _, asked in self._trials(name, with_training=False) for each in asked]
@@ -45,11 +49,11 @@ class ClassBaselines:
         remarks = {
             "baseline": f"{describe_scores(best, self.scorer.shown_metrics)} (the best constant answer)"
         }
-        if "train" not in self.splits or not datasets.count(self.reader, self.splits["train"]):
+        if "train" not in self.splits or not self.dataset.count(self.splits["train"]):
             return Baselines(found, remarks)
         is_estimate = name == HEAD_ESTIMATE
         train = fitted_head.fitted_on(self.splits["train"]) if is_estimate else self.splits["train"]
-        rows, characters = datasets.surveyed(self.reader, train, _size)
+        rows, characters = self.dataset.summarised(train, _size)
         labels = self.scorer.labels
         unit = tfidf.affordable_unit(
             rows, characters, len(labels.names), fitted_head.FOLDS if is_estimate else 1
@@ -60,12 +64,14 @@ class ClassBaselines:
                 f"are past its limit of about {tfidf.MAX_SECONDS} seconds"
             )
             return Baselines(found, remarks)
-        data = self.reader.config.data
         key = [
             ["tfidf", name, unit, dataclasses.asdict(labels), self.class_weights, len(self.added)],
-            [datasets.fingerprint(self.reader, each) for each in (train, self.splits.get(name, train))],
-            [data.group, data.time, data.by_row, data.encoding, data.quoted, self.scorer.tunes_thresholds],
-            datasets.code_fingerprint(self.reader),
+            [self.dataset.cache_key(each) for each in (train, self.splits.get(name, train))],
+            [
+                self.reader.config.data.by_row,
+                self.scorer.tunes_thresholds,
+                source_code.of_modules([__name__]),
+            ],
         ]
         answers = fingerprints.remembered(
             self.reader.config.cache, key, lambda: self._tfidf(name, unit, gold)
@@ -84,12 +90,12 @@ class ClassBaselines:
             return
         split = fitted_head.fitted_on(self.splits["train"])
         examples = self._examples(split)
-        for fold in datasets.folds_within(self.reader, split, fitted_head.FOLDS):
+        for fold in self.dataset.folds_within(split, fitted_head.FOLDS):
             kept, held_out = ([examples[row] for row in np.flatnonzero(side)] for side in fold)
             yield kept, held_out
 
     def _examples(self, split: Split) -> list[Example]:
-        return [each for each in datasets.usable_examples(self.reader, split) if each.label is not None]
+        return [each for each in self.dataset.examples(split) if each.label is not None]
 
     def _gold(self, example: Example) -> Gold:
         return self.scorer.kind.gold(cast(Gold, example.label), example.where)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from experiments.core.json_values import Json
 from experiments.datasets.examples import NO_ID, NO_TEXT, Encoded, Split
+from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
-from experiments.tasks.protocols import Featurizer
 from experiments.tasks.text_labels import truncation
 from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample, text_of
 from experiments.tasks.text_labels.kinds import Kind
@@ -19,16 +19,6 @@ LABEL_NAME = "made from labels' names"
 
 
 class TextFeaturizer(Featurizer[Example]):
-    ignored_settings = (
-        "head",
-        "head_init",
-        "thresholds",
-        "class_weights",
-        "loss",
-        "label_smoothing",
-        "labels",
-    )
-
     def __init__(
         self,
         backbone: Backbone,
@@ -121,7 +111,6 @@ class TextFeaturizer(Featurizer[Example]):
             metadata={"id": example.id} | ({} if gold is None else {"gold": gold}),
             length=len(example.tokens) + removed,
             labelled=gold is not None,
-            text=text,
             classes=[] if gold is None else self._kind.names_in(gold),
             warnings=[warning for warning, applies in warnings.items() if applies],
             token_counts=self._backbone.tokenizer.count_tokens(example.tokens),

@@ -13,17 +13,14 @@ from experiments.core import fingerprints, source_code, storage
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.core.json_values import Json, JsonObject
-from experiments.datasets.examples import Split, digest_of
+from experiments.datasets.dataset import Dataset
+from experiments.datasets.examples import Split
 from experiments.datasets.splitter import Division
-from experiments.features import preparation
+from experiments.features import cache, preparation
 from experiments.features.features import Features
 from experiments.features.layout import Field
-from experiments.runs.account import Account
-from experiments.runs.folder import UNLABELLED_DIGESTS
-from experiments.tasks import datasets, splits
-from experiments.tasks.accounting import account_of, count_trained_on, source_of
-from experiments.tasks.evaluation import Evaluation
-from experiments.tasks.protocols import Forward, Start
+from experiments.runs import training_rows
+from experiments.tasks.protocols import Estimate, Forward, Start
 from experiments.tasks.text_labels import pool
 from experiments.tasks.text_labels.examples import Example, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
@@ -38,7 +35,12 @@ MAX_ROWS = 20_000  # that a head is fitted on
 MAX_UNLABELLED = 20_000
 FOLDS = 5
 LAYER = "head/mean/classifier"
-ENCODING = ("kernels", "devices", "training")  # the packages that run the encoder, besides those that prepare
+# The modules that run the encoder. Their code counts in the key of stored vectors.
+ENCODING = (
+    "experiments.tasks.text_labels.model",
+    "experiments.tasks.text_labels.heads",
+    "experiments.inference.packed_runner",
+)
 
 
 def fitted_on(train: Split) -> Split:
@@ -47,7 +49,7 @@ def fitted_on(train: Split) -> Split:
 
 @dataclass(frozen=True)
 class MeanHeadStart:
-    reader: TextReader[Any]
+    dataset: Dataset[Example]
     featurizer: TextFeaturizer
     scorer: ClassScorer
     splits: Mapping[str, Split]
@@ -55,6 +57,10 @@ class MeanHeadStart:
     encoder: Json  # all that decides the untouched encoder
     width: int  # of its vectors
     open_store: Callable[[], VectorStore]
+
+    @property
+    def reader(self) -> TextReader[Any]:
+        return cast(TextReader[Any], self.dataset.reader)
 
     @cached_property
     def _store(self) -> VectorStore | None:
@@ -76,10 +82,10 @@ class MeanHeadStart:
             return Start(features)
         train = prepared["train"]
         split = self.splits["train"]
-        if datasets.count(self.reader, split) > MAX_ROWS:
+        if self.dataset.count(split) > MAX_ROWS:
             log.info(f"Fitting the head on a sample of {MAX_ROWS:,} of the {len(train):,} rows.")
             split = fitted_on(split)
-            train = datasets.prepare(self.reader, self.featurizer, {"train": split})["train"]
+            train = cache.prepare(self.dataset, self.featurizer, {"train": split})["train"]
         texts = self._unlabelled()
         store = self._store
         vectors = (
@@ -90,16 +96,16 @@ class MeanHeadStart:
         )
         if store:
             log.info(f"Encoded {store.encoded:,} new texts.")
-        digests = np.array([digest_of(text_of(each)) for each in texts], "<i8")
-        return dataclasses.replace(start, assets={UNLABELLED_DIGESTS: digests.tobytes()} if texts else {})
+        digests = training_rows.packed(self.reader.describe(example).digest for example in texts)
+        return dataclasses.replace(start, assets={training_rows.UNLABELLED: digests} if texts else {})
 
     def _unlabelled(self) -> list[Example]:
-        if not (given := splits.unlabelled(self.reader)):
+        if not (given := self.dataset.unlabelled()):
             return []
         if not self.scorer.kind.is_exclusive:
             log.warning("Only single classes are learnt from data.unlabelled, so training leaves it out.")
             return []
-        return pool.sample(pool.examples(self.reader, given, self.splits.values()), MAX_UNLABELLED)
+        return pool.sample(pool.examples(self.dataset, given, self.splits.values()), MAX_UNLABELLED)
 
     def _fit(
         self, train: Features, split: Split, features: dict[str, Features], unlabelled: np.ndarray | None
@@ -108,7 +114,7 @@ class MeanHeadStart:
         targets = train.field("targets")
         added = len(self.featurizer.added_examples())  # these rows come last, and are never held out
         real = len(train) - added
-        folds = datasets.folds_within(self.reader, split, FOLDS) if real >= 2 else []
+        folds = self.dataset.folds_within(split, FOLDS) if real >= 2 else []
         folds = [
             Division(np.pad(kept, (0, added), constant_values=True), np.pad(held_out, (0, added)))
             for kept, held_out in folds
@@ -138,7 +144,7 @@ class MeanHeadStart:
             for each in (vectors, targets, folds, () if unlabelled is None else unlabelled)
         ]
         labels = dataclasses.asdict(self.scorer.kind.labels)
-        key = ["head", content, labels, self.class_weights, estimates, datasets.code_fingerprint()]
+        key = ["head", content, labels, self.class_weights, estimates, source_code.of_modules([__name__])]
         solved = fingerprints.remembered(self.reader.config.cache, key, solve)
         if real:
             log.info(f"Fitted the head on {real:,} rows, with the regularisation C={solved['strength']:g}.")
@@ -176,30 +182,26 @@ class MeanHeadStart:
         folds: Sequence[Division],
         logits: np.ndarray,
         chosen: Sequence[str],
-    ) -> tuple[Evaluation, Account]:
+    ) -> Estimate:
         kind = self.scorer.kind
-        predictions: list[Any] = [
-            {
+        predictions: dict[int, JsonObject] = {
+            key: {
                 "id": each.id,
                 **kind.answer(kind.values(own.astype(float))),
                 "gold": kind.gold(each.label, each.where),
                 **({"was_suggested": True} if getattr(each, "was_suggested", False) else {}),
             }
-            for each, own in zip(datasets.usable_examples(self.reader, split), logits, strict=False)
+            for (key, each), own in zip(self.dataset.by_key(split).items(), logits, strict=False)
             if each.label is not None and not np.isnan(own[0])
-        ]
-        scores = {"examples": len(predictions), **self.scorer.score(predictions)}
+        }
         digests = train.digests
-        evaluation = Evaluation(
-            predictions, predictions, scores, np.zeros(0), digests[~np.isnan(logits[:, 0])]
+        repeated = sum(
+            np.isin(digests[held_out], digests[kept & (digests != 0)]).sum() for kept, held_out in folds
         )
-        source = (
-            f"{source_of(split, self.reader.config.data)}, "
-            f"held out from the fitted head in {len(folds)} folds"
-        )
-        account = account_of(evaluation, cast(Any, self.scorer), source, 0, None, chosen)
-        seen = sum(count_trained_on(digests[held_out], digests[kept]) or 0 for kept, held_out in folds)
-        return evaluation, dataclasses.replace(account, trained_on=seen)
+        return Estimate(predictions, split, len(folds), chosen, int(repeated))
+
+    def _with_added(self, split: Split) -> list[Example]:
+        return [*self.dataset.examples(split), *(self.featurizer.added_examples() if split.is_train else ())]
 
     def _with_vectors(self, features: Features, split: Split, model: Any, forward: Forward) -> Features:
         settings = self.reader.settings
@@ -207,22 +209,21 @@ class MeanHeadStart:
         def compute() -> np.ndarray:
             """A part of a file takes its rows from the whole, so that all folds share one pass."""
             if self._store:
-                added = self.featurizer.added_examples() if split.is_train else ()
-                examples = [*datasets.usable_examples(self.reader, split), *added]
+                examples = self._with_added(split)
                 return self._store.vectors_of(examples, lambda new: forward(model.vectors, new)["vectors"])
             if split.share == "all" or split.limit or settings.eval_length != settings.max_length:
                 return forward(model.vectors, features)["vectors"]
             whole_split = dataclasses.replace(split, name="train", share="all")
-            whole = datasets.prepare(self.reader, self.featurizer, {"train": whole_split})["train"]
-            rows = {digest: row for row, digest in enumerate(whole.digests.tolist())}
+            whole = cache.prepare(self.dataset, self.featurizer, {"train": whole_split})["train"]
+            rows = {text_of(example): row for row, example in enumerate(self._with_added(whole_split))}
             vectors = self._with_vectors(whole, whole_split, model, forward).field("vectors")
-            return vectors[[rows[digest] for digest in features.digests.tolist()]]
+            return vectors[[rows[text_of(example)] for example in self._with_added(split)]]
 
         key = [
             storage.name(features.folder),
             self.encoder,
             forward.precision,
-            source_code.of_packages(*ENCODING),
+            source_code.of_modules(ENCODING),
         ]
         folder = storage.join(self.reader.config.cache, "features", fingerprints.of_value(key))
         field = Field("vectors", "float32", self.width, is_derived=True)

@@ -2,13 +2,11 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Split, digest_of
 from experiments.readers.columns import folded
-from experiments.tasks import datasets
 from experiments.tasks.text_labels.examples import Example, text_of
-from experiments.tasks.text_labels.reader import TextReader
 
 
 def key_of(example: Example) -> int:
@@ -16,11 +14,9 @@ def key_of(example: Example) -> int:
     return digest_of(folded(text_of(example)))
 
 
-def examples(reader: TextReader[Any], pool: Split, labelled: Iterable[Split]) -> Iterator[Example]:
-    taken = {key for split in labelled for key in datasets.survey(reader, split)["texts"]}
-    return (
-        each for each in datasets.usable_examples(reader, pool) if text_of(each) and key_of(each) not in taken
-    )
+def examples(dataset: Dataset[Example], pool: Split, labelled: Iterable[Split]) -> Iterator[Example]:
+    taken = {key for split in labelled for key in dataset.survey(split)["digests"]}
+    return (each for each in dataset.examples(pool) if text_of(each) and key_of(each) not in taken)
 
 
 def sample(examples: Iterable[Example], size: int) -> list[Example]:

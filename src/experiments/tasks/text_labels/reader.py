@@ -2,14 +2,17 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import ClassVar
 
-from experiments.core.errors import UserError
-from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.examples import Facts, Skipped, Split
+from experiments.datasets.reader import Column, Reader
 from experiments.readers import tfrecords
-from experiments.tasks.protocols import Reader
+from experiments.readers.tables import Row
 from experiments.tasks.text_labels import garden_records
-from experiments.tasks.text_labels.examples import Example, TextExample, text_of
+from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.rows import RowNumbers
@@ -18,6 +21,7 @@ from experiments.tasks.text_labels.settings import C
 
 class TextReader(Reader[C, Example]):
     takes_pairs: bool = False
+    takes_unlabelled: ClassVar[bool] = False
     labels: Labels | None = None  # if they are known without reading the data
 
     @property
@@ -25,24 +29,36 @@ class TextReader(Reader[C, Example]):
         return self.settings.head_init == "fitted"
 
     @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        return [["text"], ["text_pair"]] if self.takes_pairs else [["text"]]
+    def learns_without_rows(self) -> bool:
+        return False
 
-    def from_texts(self, index: int, *texts: str) -> TextExample:
-        if len(texts) != (2 if self.takes_pairs else 1):
-            raise UserError(f"Input {index} must be {'a pair of texts' if self.takes_pairs else 'one text'}.")
-        return TextExample(str(index), texts[0].strip(), texts[1].strip() if self.takes_pairs else None)
+    @property
+    def columns(self) -> Sequence[Column]:  # type: ignore[override]
+        return [Column("text", ["text"]), Column("pair", ["text_pair"])][: 1 + self.takes_pairs]
 
-    def columns_of(self, example: Example) -> Mapping[str, object]:
-        if not isinstance(example, TextExample):
-            return {}
-        texts = zip(self.text_columns, (example.text, example.pair), strict=False)
-        return example.columns or {names[0]: text for names, text in texts}
+    def example(self, row: Row) -> TextExample:
+        pair = str(row.cells["pair"]).strip() if self.takes_pairs else None
+        return TextExample(str(row.cells["id"]), str(row.cells["text"]).strip(), pair)
 
-    def text_of(self, example: Example) -> str:
-        return text_of(example)
+    def describe(self, example: Example) -> Facts:
+        if isinstance(example, TokenExample):
+            return Facts([str(example.tokens)], self.spelled_label(example), cells={})
+        texts = (example.text, example.pair or "")
+        cells = example.columns or {
+            column.headers[0]: text for column, text in zip(self.columns, texts, strict=False)
+        }
+        return Facts(texts, self.spelled_label(example), cells=cells)
 
-    def stratum(self, example: Example) -> str:
+    def strata(self, labels: Sequence[str], by_row: bool) -> Sequence[str]:
+        """Most combinations of several labels are too rare to be strata, so a row goes by its rarest."""
+        if by_row or not labels or self.labels_in(labels[0]) is None:
+            return list(map(cache(self.same_stratum), labels))
+        rows = [names or [] for names in map(cache(self.labels_in), labels)]
+        counts = Counter(name for names in rows for name in names)
+        rarest = (min(names, key=lambda name: (counts[name], name), default="") for names in rows)
+        return [f"{name}\0{len(names) > 1}" for name, names in zip(rarest, rows, strict=True)]
+
+    def spelled_label(self, example: Example) -> str:
         if not self.labels or example.label is None:
             return ""
         kind = kind_of(self.labels)

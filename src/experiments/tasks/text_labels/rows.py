@@ -9,6 +9,7 @@ from experiments.config.schema import DataConfig
 from experiments.core import escaping
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.reader import joined
 from experiments.readers import tables, verdicts
 from experiments.readers.columns import Columns, folded
 from experiments.tasks.text_labels.examples import TextExample
@@ -29,11 +30,6 @@ def for_split(split: Split, texts: Columns, label: Sequence[str], one_each: bool
     if split.is_test:
         return dataclasses.replace(columns, optional={**texts.optional, **wanted}, trailing=list(wanted))
     return dataclasses.replace(columns, required={**texts.required, **wanted})
-
-
-def joined(parts: Sequence[str]) -> str:
-    """Several columns as one text."""
-    return "\n".join(filter(None, map(str.strip, parts)))
 
 
 class RowNumbers:
@@ -87,7 +83,7 @@ def examples(
     flags = [role for role in {**columns.required, **columns.optional} if role.startswith(LABEL_COLUMN)]
     text: tables.Cell = ""
     for row in tables.read(path, columns, data, split.member):
-        where, cells = row
+        where, cells, _ = row
         if was_suggested := "guess" in cells:
             cells |= {role: escaping.from_csv(cell) for role, cell in cells.items() if isinstance(cell, str)}
         text, pair, label = cells["text"], cells.get("pair"), cells.get("label")
@@ -110,7 +106,7 @@ def examples(
             pair,
             None if label in no_label else label,
             where,
-            tables.whole_of(row),
+            row.whole,
             was_suggested,
             "id" not in cells,
         )

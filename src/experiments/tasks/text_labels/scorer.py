@@ -12,8 +12,9 @@ from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import Metric
 from experiments.core.pictures import ConfusionMatrix, Picture, PrecisionRecall
+from experiments.tasks.extras import NO_CONFIDENCE, Remarks, Tuned
 from experiments.tasks.file_formats import FileFormat, json_lines
-from experiments.tasks.protocols import Outputs, Scorer, Scores, Tuned
+from experiments.tasks.protocols import Outputs, Scorer, Scores
 from experiments.tasks.text_labels import metrics, prediction_files
 from experiments.tasks.text_labels.examples import ClassPrediction
 from experiments.tasks.text_labels.kinds import Kind
@@ -58,15 +59,15 @@ class ClassScorer(Scorer[ClassPrediction]):
             name, lambda each: statistics(*self.kind.gold_and_predicted(each)), lower_is_better
         )
 
-    def find_metric(self, name: str) -> Metric[ClassPrediction] | None:
-        return super().find_metric(name) or (self.metric(name) if name in self.kind.known_metrics else None)
+    def other_metric(self, name: str) -> Metric[ClassPrediction] | None:
+        return self.metric(name) if name in self.kind.known_metrics else None
 
     def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> ClassPrediction:
         return cast(
             ClassPrediction, {"id": metadata["id"], **self.kind.answer(outputs[0]["values"]), **metadata}
         )
 
-    def tune(self, predictions: Sequence[ClassPrediction]) -> Tuned[ClassPrediction] | None:
+    def tune(self, predictions: Sequence[ClassPrediction]) -> Tuned | None:
         if not (self.tunes_thresholds and (kind := self.kind.tuned(predictions))):
             return None
         scorer = copy.copy(self)
@@ -80,9 +81,9 @@ class ClassScorer(Scorer[ClassPrediction]):
     def per_class(self, predictions: Sequence[ClassPrediction]) -> dict[str, dict[str, float]]:
         return metrics.per_class(*self.kind.gold_and_predicted(predictions), self.labels)
 
-    def details(self, predictions: Sequence[ClassPrediction]) -> Scores:
+    def score(self, predictions: Sequence[ClassPrediction]) -> Scores:
         per_class = {"per_class": self.per_class(predictions)} if self._per_class else {}
-        return self.kind.details(predictions) | per_class
+        return super().score(predictions) | self.kind.details(predictions) | per_class
 
     def file_formats(
         self, split: str, scores: Scores, with_gold: bool
@@ -92,12 +93,15 @@ class ClassScorer(Scorer[ClassPrediction]):
             f"{split}.jsonl": json_lines(),
         }
 
-    def tables(self, predictions: Sequence[ClassPrediction]) -> Mapping[str, Table]:
+    def illustrations(
+        self, predictions: Sequence[ClassPrediction], is_final: bool
+    ) -> Mapping[str, Table | Picture]:
+        pictures = self._pictures(predictions) if is_final else {}
         if not self.kind.is_exclusive:
-            return {}
-        return {"confusion_matrix": metrics.confusion_matrix(predictions, self.labels)}
+            return pictures
+        return {"confusion_matrix": metrics.confusion_matrix(predictions, self.labels), **pictures}
 
-    def pictures(self, predictions: Sequence[ClassPrediction]) -> Mapping[str, Picture]:
+    def _pictures(self, predictions: Sequence[ClassPrediction]) -> Mapping[str, Picture]:
         if not (names := self.kind.classes):
             return {}
         probabilities = np.array([list(each["probabilities"].values()) for each in predictions])
@@ -119,11 +123,14 @@ class ClassScorer(Scorer[ClassPrediction]):
 
     def abstaining(self, prediction: ClassPrediction, least: float) -> ClassPrediction:
         if (confidence := self.confidence(prediction)) is None:
-            return super().abstaining(prediction, least)
+            raise UserError(NO_CONFIDENCE)
         withheld = cast(ClassPrediction, {self.kind.key: None})
         return prediction | withheld if confidence < least else prediction
 
-    def scope(self, predictions: Sequence[ClassPrediction]) -> str:
+    def remarks(self, predictions: Sequence[ClassPrediction]) -> Remarks:
+        return Remarks(self._warnings(predictions), self._scope(predictions), self._caveats(predictions))
+
+    def _scope(self, predictions: Sequence[ClassPrediction]) -> str:
         if not (self.kind.classes and any(metric.name == "macro_f1" for metric in self.metrics)):
             return ""
         present, predicted = (
@@ -142,7 +149,7 @@ class ClassScorer(Scorer[ClassPrediction]):
             else text
         )
 
-    def caveats(self, predictions: Sequence[ClassPrediction]) -> dict[str, str]:
+    def _caveats(self, predictions: Sequence[ClassPrediction]) -> dict[str, str]:
         if not any(each.get("was_suggested") for each in predictions):
             return {}
         return {
@@ -150,7 +157,7 @@ class ClassScorer(Scorer[ClassPrediction]):
             "so they are no fair sample. For a fair score, label rows at random, and pass them as data.eval."
         }
 
-    def closing_remarks(self, predictions: Sequence[ClassPrediction]) -> dict[str, str]:
+    def _warnings(self, predictions: Sequence[ClassPrediction]) -> dict[str, str]:
         if not self.kind.classes:
             return {}
         if (none := self.labels.no_class) and not any(each["gold"] == none for each in predictions):

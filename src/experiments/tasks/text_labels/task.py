@@ -1,9 +1,8 @@
 """Puts a classifier together from a reader and its labels."""
 
 import dataclasses
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -15,19 +14,17 @@ from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.core.json_values import Json
 from experiments.core.metrics import Metric
-from experiments.datasets.examples import Split, digest_of
+from experiments.datasets.examples import Split
 from experiments.models import sentences
 from experiments.models.backbone import Backbone, TrainedHead
 from experiments.models.sentences import Sentences
 from experiments.runs.folder import Run
-from experiments.tasks import datasets
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.evaluation import Decoded, Evaluation
 from experiments.tasks.findings import Findings
 from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores
 from experiments.tasks.text_labels import prediction_files
 from experiments.tasks.text_labels.baselines import ClassBaselines
-from experiments.tasks.text_labels.examples import ClassPrediction
+from experiments.tasks.text_labels.examples import ClassPrediction, Example
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
 from experiments.tasks.text_labels.fitted_head import ENCODING, MeanHeadStart
 from experiments.tasks.text_labels.kinds import Kind, kind_of
@@ -129,7 +126,7 @@ class TextClassification(EncoderTask[C]):
             "SequenceClassification" if settings.head == "cls" else f"the {settings.head} head",
             labels=head,
             text_inputs=("text", "text_pair") if reader.takes_pairs else ("text",),
-            joined_columns=reader.joined_columns,
+            joined_columns=reader.columns[0].parts,
             keep=settings.keep,
             from_logits=kind.from_logits,
             pipeline="text-classification",
@@ -141,7 +138,7 @@ class TextClassification(EncoderTask[C]):
         if settings.head == "mean" and "train" in splits and not self.trained:
             width = own.size(architecture)
             start = MeanHeadStart(
-                reader,
+                self.dataset,
                 featurizer,
                 scorer,
                 splits,
@@ -153,7 +150,7 @@ class TextClassification(EncoderTask[C]):
         model = ModelBuilder(
             self.backbone.name, lambda: self._initial_weights(labels), build, self.backbone.assets(head)
         )
-        baselines = ClassBaselines(reader, scorer, splits, featurizer.added_examples(), class_weights)
+        baselines = ClassBaselines(self.dataset, scorer, splits, featurizer.added_examples(), class_weights)
         return FittedTask(featurizer, model, scorer, serving, start, baselines)
 
     def _thresholds(self, labels: Labels, splits: Mapping[str, Split]) -> Sequence[float] | None:
@@ -176,7 +173,7 @@ class TextClassification(EncoderTask[C]):
             self._untouched_encoder() if is_random else None,
             featurizer.token_fingerprint,
             self.config.trainer.precision,
-            source_code.of_packages(*datasets.PREPARING, *ENCODING),
+            source_code.of_modules([__name__, *ENCODING]),
         ]
         size = Sentences.of(self.backbone.architecture).size(self.backbone.architecture)
         return VectorStore(self.config, fingerprints.of_value(key), featurizer, size)
@@ -208,32 +205,24 @@ class TextClassification(EncoderTask[C]):
         return review(cast(ClassScorer, scorer), examples, predictions)
 
     def against_gold(
-        self, scorer: Scorer[Any], split: Split, evaluate: Callable[[Split], Evaluation]
-    ) -> tuple[Scorer[Any], Evaluation]:
-        """The model answers without the labels, and is wrong wherever the gold is one that it lacks."""
-        kind = cast(ClassScorer, scorer).kind
-        examples = list(datasets.usable_examples(self.reader, split))
-        answers = evaluate(dataclasses.replace(split, labelled=False)).predictions
-        spellings = [
-            name for each in examples if each.label is not None for name in kind.names_in(each.label)
-        ]
+        self, scorer: ClassScorer, examples: Sequence[Example], answers: Sequence[ClassPrediction]
+    ) -> tuple[ClassScorer, list[ClassPrediction]]:
+        """The model is wrong wherever the gold is a label that it lacks."""
+        kind = scorer.kind
+        spellings = [name for row in examples if row.label is not None for name in kind.names_in(row.label)]
         new = Labels.learnt("", [name for name in spellings if kind.labels.find(name) is None]).names
         wider = self.scorer(kind_of(dataclasses.replace(kind.labels, names=[*kind.labels.names, *new])))
-        decoded = []
-        for each, answer in zip(examples, answers, strict=True):
-            prediction = answer | (
-                {} if each.label is None else {"gold": wider.kind.gold(each.label, each.where)}
-            )
+        predictions = [answer.copy() for answer in answers]
+        for example, prediction in zip(examples, predictions, strict=True):
+            if example.label is not None:
+                prediction["gold"] = wider.kind.gold(example.label, example.where)
             if new:
-                prediction["probabilities"] = answer["probabilities"] | dict.fromkeys(new, 0.0)
-            decoded.append(
-                Decoded(prediction, "gold" in prediction, math.nan, 1, digest_of(self.reader.text_of(each)))
-            )
-        return wider, Evaluation.of(decoded, cast(Any, wider))
+                prediction["probabilities"] = prediction["probabilities"] | dict.fromkeys(new, 0.0)
+        return wider, predictions
 
     def score_file(self, path: str, gold: Split) -> Scores:
         kind = kind_of(self.labels_for_scoring(path, gold))
-        examples = list(datasets.usable_examples(self.reader, gold))
+        examples = list(self.dataset.examples(gold))
         predicted = prediction_files.read(path, kind, self.config.data, [each.id for each in examples])
         paired: list[ClassPrediction] = [
             prediction | {"gold": kind.gold(example.label, example.where)}
@@ -260,23 +249,6 @@ def _order_of_outputs(head: TrainedHead, outputs: int, labels: Labels) -> list[i
 
 class ClassificationTask(TextClassification[C], TextReader[C]):
     """A task that is its own reader: a subclass sets `labels`, and says how to `read` its files."""
-
-    def __init_subclass__(cls) -> None:
-        """Overriding one of the first release's undocumented methods must not silently do nothing."""
-        super().__init_subclass__()
-        if gone := vars(cls).keys() & {
-            "study",
-            "encode",
-            "decode",
-            "score",
-            "render",
-            "build_model",
-            "class_weights",
-        }:
-            raise UserError(
-                f"{cls.__name__} overrides {', '.join(sorted(gone))}, which tasks no longer have. "
-                "Override `fit` instead, as docs/extending.md shows."
-            )
 
     @property
     def reader(self) -> TextReader[C]:

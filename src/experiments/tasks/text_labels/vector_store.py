@@ -12,8 +12,8 @@ import platformdirs
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.datasets.examples import digest_of
+from experiments.features import cache
 from experiments.features.features import Features
-from experiments.tasks import datasets
 from experiments.tasks.text_labels.examples import Example, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
 
@@ -51,7 +51,7 @@ class VectorStore:
                     vectors[np.flatnonzero(found)[_are_whole(stored)]] = stored[_are_whole(stored)]
         if (missing := ~_are_whole(vectors)).any():
             new = [examples[index]._replace(label=None) for index in firsts[missing]]
-            with datasets.features_of(self._featurizer, new, self._config) as features:
+            with cache.features_of(self._featurizer, new, self._config) as features:
                 vectors[missing] = encode(features)
             self._add(digests[missing], vectors[missing])
         return vectors[places]

@@ -94,7 +94,7 @@ def read(split: Split, languages: tuple[str, str], data: DataConfig) -> Iterator
             columns = dataclasses.replace(_columns(languages, split.is_test), keeps_all=split.keeps_columns)
             for row in tables.read(path, columns, data):
                 target = str(row.cells["target"]) if "target" in row.cells else None
-                yield Pair(str(row.cells["source"]), target, row.where, tables.whole_of(row))
+                yield Pair(str(row.cells["source"]), target, row.where, row.whole)
         elif split.is_test and _ending(path) != languages[1]:
             yield from (
                 Pair(line, None, f"{path}, line {n}") for n, line in enumerate(lines(path, encoding), 1)

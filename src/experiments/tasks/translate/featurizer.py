@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from experiments.core import fingerprints
 from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Layout
-from experiments.tasks.protocols import Featurizer
 from experiments.tasks.translate.corpus import Pair
 from experiments.tasks.translate.settings import TranslateSettings
 from experiments.tasks.translate.vocabulary import END, Vocabulary
@@ -14,10 +14,12 @@ from experiments.tasks.translate.vocabulary import END, Vocabulary
 class PairFeaturizer(Featurizer[Pair]):
     layout = Layout(sequences=("tokens", "target_tokens"), loss_terms="target_tokens")
     shard_size = 16384
-    ignored_settings = ("label_smoothing", "beam_size", "length_penalty", "extra_length", "bleu_tokenizer")
 
     def __init__(self, vocabulary: Vocabulary, settings: TranslateSettings) -> None:
         self.vocabulary, self._settings = vocabulary, settings
+
+    def wants_workers(self, split: Split) -> bool:
+        return False
 
     def fingerprint(self) -> str:
         return fingerprints.of_bytes(self.vocabulary.model)
@@ -36,6 +38,5 @@ class PairFeaturizer(Featurizer[Pair]):
                 metadata={"source": pair.source} | ({} if pair.target is None else {"gold": pair.target}),
                 length=longer + 1,
                 labelled=pair.target is not None,
-                text=pair.source,
                 warnings=["truncated"] if len(source) > room else [],
             )

@@ -1,12 +1,12 @@
 """Pairs of sentences for a translation task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from experiments.core import storage
-from experiments.core.errors import UserError
-from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.examples import Facts, Skipped, Split
+from experiments.datasets.reader import Column, Reader
 from experiments.readers import archives
-from experiments.tasks.protocols import Reader
+from experiments.readers.tables import Row
 from experiments.tasks.translate import corpus
 from experiments.tasks.translate.corpus import Pair
 from experiments.tasks.translate.settings import TranslateSettings
@@ -33,20 +33,15 @@ class PairReader(Reader[TranslateSettings, Pair]):
             is_kept = is_whole or split.is_test or (is_evaluation_file and pair.target is not None)
             yield pair if is_kept else Skipped("pairs with an empty side", pair.where)
 
-    def text_of(self, example: Pair) -> str:
-        return example.source
-
-    def columns_of(self, example: Pair) -> Mapping[str, object]:
-        return example.columns or {}
+    def describe(self, example: Pair) -> Facts:
+        return Facts([example.source], cells=example.columns or {})
 
     @property
-    def text_columns(self) -> Sequence[Sequence[str]]:
-        return [["source", self.settings.source_lang, "text"]]
+    def columns(self) -> Sequence[Column]:  # type: ignore[override]
+        return [Column("source", ["source", self.settings.source_lang, "text"])]
 
-    def from_texts(self, index: int, *texts: str) -> Pair:
-        if len(texts) != 1:
-            raise UserError(f"Input {index} must be one sentence.")
-        return Pair(texts[0], None, f"input {index}")
+    def example(self, row: Row) -> Pair:
+        return Pair(str(row.cells["source"]), None, row.where)
 
 
 class ReferenceReader(PairReader):

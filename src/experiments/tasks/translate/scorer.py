@@ -10,6 +10,7 @@ from experiments.core.errors import UserError
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import ExampleStatistics, Metric
+from experiments.tasks.extras import Remarks
 from experiments.tasks.file_formats import FileFormat, json_lines
 from experiments.tasks.protocols import Outputs, Scorer, Scores
 from experiments.tasks.translate.settings import TranslateSettings
@@ -77,8 +78,10 @@ class BleuScorer(Scorer[Translation]):
         text = self._vocabulary.decode(outputs[0]["pieces"].tolist()) if metadata["source"].strip() else ""
         return cast(Translation, metadata) | {"translation": text}
 
-    def details(self, predictions: Sequence[Translation]) -> Scores:
-        return {f"{name}_signature": signature(name, self._settings) for name in LOWERCASES}
+    def score(self, predictions: Sequence[Translation]) -> Scores:
+        return super().score(predictions) | {
+            f"{name}_signature": signature(name, self._settings) for name in LOWERCASES
+        }
 
     def file_formats(self, split: str, scores: Scores, with_gold: bool) -> dict[str, FileFormat[Translation]]:
         return {
@@ -86,9 +89,9 @@ class BleuScorer(Scorer[Translation]):
             f"{split}.jsonl": json_lines(),
         }
 
-    def tables(self, predictions: Sequence[Translation]) -> Mapping[str, Table]:
+    def illustrations(self, predictions: Sequence[Translation], is_final: bool) -> Mapping[str, Table]:
         rows = [(each["source"], each["translation"], each["gold"]) for each in predictions[:8]]
         return {"translations": [("source", "translation", "reference"), *rows]}
 
-    def closing_remarks(self, predictions: Sequence[Translation]) -> dict[str, str]:
-        return {"signature": signature("bleu", self._settings)}
+    def remarks(self, predictions: Sequence[Translation]) -> Remarks:
+        return Remarks({"signature": signature("bleu", self._settings)})

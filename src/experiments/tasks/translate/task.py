@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from experiments.config.schema import TransformerConfig
-from experiments.core import fingerprints
+from experiments.core import fingerprints, source_code
 from experiments.core.errors import UserError
+from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Split
 from experiments.runs.folder import Run
-from experiments.tasks import datasets
 from experiments.tasks.findings import Findings
 from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores, Serving, Task
 from experiments.tasks.translate import corpus, vocabulary
@@ -94,16 +94,15 @@ class Translate(Task[TranslateSettings]):
 
     def _learnt_vocabulary(self, train: Split) -> bytes:
         def learn() -> str:
-            step = 1 + 2 * len(datasets.strata(self.reader, train)) // vocabulary.MAX_SENTENCES
-            pairs = itertools.islice(datasets.usable_examples(self.reader, train), 0, None, step)
+            step = 1 + 2 * len(self.dataset.survey(train)["labels"]) // vocabulary.MAX_SENTENCES
+            pairs = itertools.islice(self.dataset.examples(train), 0, None, step)
             sentences = [side or "" for pair in pairs for side in (pair.source, pair.target)]
             return base64.b64encode(vocabulary.learn(sentences, self.settings.vocab_size)).decode()
 
         key = [
             "vocabulary",
-            datasets.fingerprint(self.reader, train),
-            datasets.code_fingerprint(),
-            [self.config.data.encoding, self.settings.vocab_size],
+            self.dataset.cache_key(train),
+            source_code.of_modules([vocabulary.__name__]),
         ]
         return base64.b64decode(fingerprints.remembered(self.config.cache, key, learn))
 
@@ -111,9 +110,7 @@ class Translate(Task[TranslateSettings]):
         return review(cast(BleuScorer, scorer), predictions)
 
     def score_file(self, path: str, gold: Split) -> Scores:
-        references = [
-            pair.target or "" for pair in datasets.usable_examples(ReferenceReader(self.config), gold)
-        ]
+        references = [pair.target or "" for pair in Dataset(ReferenceReader(self.config)).examples(gold)]
         translations = list(corpus.lines(path, self.config.data.encoding))
         count = len(references) if any(references) else 0
         if count != len(translations) or not count:

@@ -1,4 +1,4 @@
-"""Runs a model over prepared features, without dropout or gradients."""
+"""Runs a model over prepared features in packed batches, without dropout or gradients."""
 
 import itertools
 import math
@@ -44,7 +44,7 @@ def evaluation_step(outputs: OfBatch, batch: pipeline.Batch) -> dict[str, Tensor
         return outputs(part) | {"is_real": tf.cast(part["weights"] > 0, tf.int32)}
 
 
-class Inference:
+class PackedRunner:
     def __init__(
         self, function: OfBatch, cluster: Cluster, trainer: TrainerConfig, kernels: Sequence[Variable] = ()
     ) -> None:
@@ -139,7 +139,7 @@ class ForwardPass:
     cluster: Cluster
     trainer: TrainerConfig
     kernels: Sequence[Variable]
-    _traced: dict[OfBatch, Inference] = field(default_factory=dict)
+    _traced: dict[OfBatch, PackedRunner] = field(default_factory=dict)
 
     @property
     def precision(self) -> str:
@@ -147,6 +147,6 @@ class ForwardPass:
 
     def __call__(self, function: OfBatch, features: Features) -> Outputs:
         if function not in self._traced:
-            self._traced[function] = Inference(function, self.cluster, self.trainer, self.kernels)
+            self._traced[function] = PackedRunner(function, self.cluster, self.trainer, self.kernels)
         found = list(self._traced[function](features, "Encoding", lambda: None))
         return {name: np.stack([each[name] for each in found]) for name in found[0]}

@@ -5,9 +5,9 @@ import dataclasses
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
+from experiments.runs import training_rows
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
-from experiments.tasks import datasets, splits
 from experiments.tasks.protocols import AnyTask
 
 
@@ -15,7 +15,7 @@ def evaluation_splits(task: AnyTask, *, follows_edits: bool = False) -> dict[str
     """With `follows_edits`, an edited training file stands for its holdout by the texts that are not trained
     on.
     """
-    found = splits.for_evaluation(task.reader, is_trained=bool(task.trained))
+    found = task.dataset.for_evaluation(is_trained=bool(task.trained))
     if not (run := task.trained):
         return found
     return {name: _checked(task, run, split, follows_edits) for name, split in found.items()}
@@ -32,17 +32,16 @@ def _checked(task: AnyTask, run: Run, split: Split, follows_edits: bool) -> Spli
     if moved & {"path", "train"} or (moved and split.share != "held_out"):
         return split  # other data, on purpose. The score's account counts any overlap with the training data
     stored = Identity.stored(run)
-    if datasets.fingerprint(task.reader, dataclasses.replace(split, limit=then.limit)) == stored.data.get(
-        split.name
-    ):
+    if task.dataset.fingerprint(dataclasses.replace(split, limit=then.limit)) == stored.data.get(split.name):
         return split
-    files = ", ".join(stored.changed_files(datasets.file_fingerprints(task.reader, [split])))
+    files = ", ".join(stored.changed_files(task.dataset.file_fingerprints([split])))
     cause = f"{files} has changed since the run was trained" if files else "The data's keys are not the run's"
     if split.share != "held_out":
         log.warning("%s, so the score may differ from the run's own.", cause)
         return split
-    training = run.training_digests()
-    if follows_edits and files and training is not None and training.any():
+    whole = dataclasses.replace(split, share="all", limit=None)
+    training = training_rows.digests_seen(run, task.dataset.facts(whole)) if follows_edits and files else None
+    if training is not None and training.any():
         log.warning("%s. These are the rows whose texts it was not trained on.", cause)
         return dataclasses.replace(split, share="all", without=tuple(training.tolist()))
     raise UserError(

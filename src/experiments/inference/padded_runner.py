@@ -1,17 +1,16 @@
-"""From examples to predictions by way of padded batches, with no files and no `tf.data` in between."""
+"""Runs a model on padded batches, with no files and no `tf.data` in between."""
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Encoded, Skipped, Split, digest_of
+from experiments.datasets.examples import Encoded, Facts, Keyed, Skipped, Split
 from experiments.features import padding, summary
+from experiments.features.featurizer import encoded_rows, shard_size_of
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
-from experiments.tasks.evaluation import Decoded
+from experiments.inference.evaluation import Output
 from experiments.tasks.protocols import FittedTask, Outputs
 
 EXAMPLES_AT_A_TIME = 2048
@@ -32,37 +31,38 @@ class PaddedRunner:
         self._from_logits = fitted.serving.from_logits
         self.run = run
 
-    def decode(self, examples: Iterable[Any], split: Split, describes: bool = True) -> Iterator[Decoded]:
-        """Every example once, in order. What was skipped or cut is said at the end."""
-        featurizer, given = self._fitted.featurizer, iter(examples)
+    def outputs(
+        self,
+        rows: Iterable[Keyed[Any] | Skipped],
+        split: Split,
+        describe: Callable[[Any], Facts],
+        quietly: bool = False,
+    ) -> Iterator[Output]:
+        """One for each row, in order. Unless `quietly`, what was skipped or cut is said at the end."""
+        featurizer, remaining = self._fitted.featurizer, iter(rows)
         count, warnings, tokens, skipped = 0, Counter[str](), Counter[str](), Counter[str]()
-        while chunk := list(itertools.islice(given, min(featurizer.shard_size, EXAMPLES_AT_A_TIME))):
-            usable = [each for each in chunk if not isinstance(each, Skipped)]
-            items = [
-                *(each for each in chunk if isinstance(each, Skipped)),
-                *featurizer.featurize(usable, split),
+        while chunk := list(itertools.islice(remaining, min(shard_size_of(featurizer), EXAMPLES_AT_A_TIME))):
+            pairs = list(encoded_rows(featurizer, chunk, split))
+            features = [
+                feature for _, item in pairs if isinstance(item, Encoded) for feature in item.features
             ]
-            skipped.update(each.reason for each in items if isinstance(each, Skipped))
-            encoded = [each for each in items if isinstance(each, Encoded)]
-            outputs = iter(self._outputs([feature for each in encoded for feature in each.features]))
-            for each in encoded:
-                own = list(itertools.islice(outputs, len(each.features)))
-                counted = featurizer.layout.loss_terms
-                terms = sum(np.count_nonzero(feature[counted]) if counted else 1 for feature in each.features)
-                count += 1
-                warnings.update(each.warnings)
-                tokens.update(each.token_counts)
-                prediction = self._fitted.scorer.decode(each.metadata, own)
-                yield Decoded(
-                    prediction,
-                    each.labelled,
-                    sum(float(one["loss"]) for one in own),
-                    terms,
-                    digest_of(each.text),
-                )
-        if not count:
+            outputs = iter(self._outputs(features))
+            for row, item in pairs:
+                if isinstance(item, Skipped):
+                    skipped[item.reason] += 1
+                    yield from [Output(row.key, 0, False, {"skipped": item.reason}, [], 0)] if row else []
+                elif row:
+                    count += 1
+                    warnings.update(item.warnings)
+                    tokens.update(item.token_counts)
+                    results = list(itertools.islice(outputs, len(item.features)))
+                    terms = sum(map(featurizer.layout.loss_terms_of, item.features))
+                    yield Output(
+                        row.key, describe(row.example).digest, item.labelled, item.metadata, results, terms
+                    )
+        if split.files and not count:
             raise UserError(f"{split.files[0]}: there is no usable example for {split.name}.")
-        if describes:
+        if not quietly:
             summary.describe_streamed(split.name, count, warnings, tokens, skipped)
 
     def _outputs(self, features: Sequence[Feature]) -> list[Outputs]:

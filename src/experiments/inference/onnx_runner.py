@@ -4,7 +4,7 @@ import numpy as np
 
 from experiments.core import fingerprints, storage
 from experiments.core.errors import DamagedFile
-from experiments.export.padded_runner import PaddedRunner
+from experiments.inference.padded_runner import PaddedRunner
 from experiments.runs import migrations
 from experiments.runs.exported import MODEL_FILE, RECORD
 from experiments.tasks.protocols import FittedTask, Outputs

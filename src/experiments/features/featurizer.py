@@ -1,0 +1,64 @@
+"""The part of a task that turns examples into features, and what only some featurizers do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+
+from experiments.core.errors import UserError
+from experiments.core.json_values import Json
+from experiments.datasets.examples import Encoded, Keyed, Skipped, Split
+from experiments.features.layout import Layout
+
+E = TypeVar("E")  # an example
+SHARD_SIZE = 4096  # examples
+
+
+class Featurizer(ABC, Generic[E]):
+    """Turns examples into features. `Task.fit` makes it, and it does not change afterwards."""
+
+    layout: Layout
+
+    @abstractmethod
+    def featurize(self, examples: Sequence[E], split: Split) -> Iterable[Encoded | Skipped]:
+        """One item for each example, in order."""
+
+    @abstractmethod
+    def fingerprint(self) -> Json:
+        """All that the features depend on besides the settings and the code, such as the tokenizer."""
+
+
+@runtime_checkable
+class Paced(Protocol):
+    """A featurizer whose examples are far larger or smaller than usual."""
+
+    @property
+    def shard_size(self) -> int:
+        """How many examples it gets at a time."""
+
+    def wants_workers(self, split: Split) -> bool:
+        """Whether it is slow enough to be worth sending to other processes."""
+
+
+@runtime_checkable
+class Augmenting(Protocol):
+    def added_examples(self) -> Sequence[Any]:
+        """Synthetic examples to append to the training split."""
+
+
+def shard_size_of(featurizer: Featurizer[E]) -> int:
+    return featurizer.shard_size if isinstance(featurizer, Paced) else SHARD_SIZE
+
+
+def encoded_rows(
+    featurizer: Featurizer[E], rows: Sequence[Keyed[E] | Skipped], split: Split
+) -> Iterator[tuple[Keyed[E] | None, Encoded | Skipped]]:
+    """Each row with what the featurizer made of it. What the reader skipped comes first, with no row."""
+    usable = [row for row in rows if isinstance(row, Keyed)]
+    encoded = list(featurizer.featurize([row.example for row in usable], split)) if usable else []
+    if len(encoded) != len(usable):
+        raise UserError(
+            f"{type(featurizer).__name__}.featurize gave {len(encoded):,} items for {len(usable):,} rows, "
+            "so answers could not be matched with them. Yield `Skipped` for each row that it leaves out."
+        )
+    yield from ((None, row) for row in rows if isinstance(row, Skipped))
+    yield from zip(usable, encoded, strict=True)

@@ -1,0 +1,82 @@
+"""A task's model, built on a cluster's devices and ready to evaluate."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from experiments.config.schema import Config
+from experiments.core.console import log
+from experiments.core.errors import RunFailed
+from experiments.devices.cluster import Cluster
+from experiments.features.features import Features
+from experiments.inference.evaluation import Output
+from experiments.inference.packed_runner import ForwardPass, PackedRunner
+from experiments.models.parameters import Parameters, Part, Role, count
+from experiments.tasks.protocols import FittedTask
+
+
+class BuiltModel:
+    def __init__(
+        self, config: Config, task: FittedTask, cluster: Cluster, used_tokens: np.ndarray | None = None
+    ) -> None:
+        self.config = config
+        self.task = task
+        self.cluster = cluster
+        tuning = config.tuning
+        with cluster.strategy.scope():
+            self.parameters = Parameters(
+                task.model.initial_weights(), config.seed, tuning.method, tuning.freeze_layers, used_tokens
+            )
+            self.model = task.model.build(self.parameters)
+        self._log_model()
+        roles, parts = self.parameters.roles, self.parameters.parts
+        self.kernels = [
+            variable
+            for name, variable in self.parameters.variables.items()
+            if config.model.kind == "encoder" and (roles[name], parts[name]) == (Role.KERNEL, Part.BLOCKS)
+        ]
+        self._runner = PackedRunner(self.model.outputs, cluster, config.trainer, self.kernels)
+
+    def forward_pass(self) -> ForwardPass:
+        return ForwardPass(self.cluster, self.config.trainer, self.kernels)
+
+    def outputs(
+        self, features: Features, title: str, may_stop: Callable[[], None] = lambda: None
+    ) -> Iterator[Output]:
+        """One for each row, in order. `may_stop` is called between batches, and may raise."""
+        results = self._runner(features, title, may_stop) if len(features) else iter(())
+        digests, used = dict(zip(features.keys.tolist(), features.digests.tolist(), strict=True)), 0
+        for key, size, is_labelled, metadata in features.metadata():
+            if len(windows := list(itertools.islice(results, size))) < size:
+                break
+            terms = int(features.loss_terms[used : used + size].sum())
+            used += size
+            yield Output(key, digests.pop(key, 0), is_labelled, metadata, windows, terms)
+        if digests or used != len(features):
+            raise RunFailed(
+                f"Only {features.examples - len(digests):,} of {features.examples:,} examples got an answer. "
+                f"Delete {features.folder}, and run the command again."
+            )
+
+    def _log_model(self) -> None:
+        log.info("%s", self._describe_loading(self.parameters.release_unused()))
+        log.debug("Model:\n%s", "\n".join(self.parameters.summary()))
+
+    def _describe_loading(self, unused: list[str]) -> str:
+        variables = self.parameters.whole
+        new = {name: variables[name] for name in self.parameters.new}
+        if len(new) == len(variables):
+            return f"Starting from random weights: {count(new):,} parameters."
+        loaded = [name for name in variables if name not in new]
+        return (
+            f"Loaded {self.task.model.source}: {count(variables) - count(new):,} parameters "
+            f"({_parts(loaded)}); "
+            f"new by design: {_parts(list(new)) or 'nothing'}"
+            + (f"; not used: {_parts(unused)}." if unused else ".")
+        )
+
+
+def _parts(names: list[str]) -> str:
+    parts = ("/".join(name.split("/")[: 2 if name.startswith("head/") else 1]) for name in names)
+    return ", ".join(dict.fromkeys(parts))

@@ -1,0 +1,79 @@
+"""From a model's outputs to predictions, and from those to scores, whichever engine ran the model."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from experiments.core.json_values import JsonObject
+from experiments.tasks.extras import Tuned
+from experiments.tasks.protocols import Outputs, Prediction, Scorer, Scores
+
+
+class Output(NamedTuple):
+    """What an engine gives for one row."""
+
+    key: int
+    digest: int
+    is_labelled: bool
+    metadata: JsonObject
+    features: Sequence[Outputs]  # none if the featurizer skipped the row. `metadata` then says why
+    loss_terms: int
+
+    def prediction(self, scorer: Scorer[Prediction]) -> Prediction:
+        return scorer.decode(self.metadata, self.features) if self.features else self.metadata
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    by_key: dict[int, Prediction]  # of every row that got an answer, in the rows' order
+    labelled_keys: list[int]
+    scores: Scores  # of the labelled rows; empty if there are none
+    digests: np.ndarray  # [labelled]
+    losses: np.ndarray  # [labelled, 2]: each row's summed loss, and the number of terms in it. May be empty
+
+    @property
+    def predictions(self) -> list[Prediction]:
+        return list(self.by_key.values())
+
+    @property
+    def labelled(self) -> list[Prediction]:
+        return [self.by_key[key] for key in self.labelled_keys]
+
+    @classmethod
+    def of_outputs(cls, outputs: Iterable[Output], scorer: Scorer[Prediction]) -> Self:
+        by_key, digests, losses = {}, {}, []
+        for row in filter(lambda row: row.features, outputs):
+            by_key[row.key] = row.prediction(scorer)
+            if row.is_labelled:
+                digests[row.key] = row.digest
+                losses.append((sum(float(feature["loss"]) for feature in row.features), row.loss_terms))
+        return cls.of_predictions(by_key, digests, scorer, np.array(losses, float))
+
+    @classmethod
+    def of_predictions(
+        cls,
+        by_key: dict[int, Prediction],
+        digests: dict[int, int],
+        scorer: Scorer[Prediction],
+        losses: np.ndarray | None = None,
+    ) -> Self:
+        """`digests` has an entry for each labelled row."""
+        losses = np.zeros((0, 2)) if losses is None else losses
+        scores: Scores = {}
+        if digests:
+            total, terms = losses.sum(axis=0).tolist()
+            scores = {"examples": len(digests)} | ({"loss": total / max(terms, 1)} if len(losses) else {})
+            scores |= scorer.score([by_key[key] for key in digests])
+        return cls(by_key, list(digests), scores, np.array(list(digests.values()), np.int64), losses)
+
+    def scores_as(self, other: Self, scorer: Scorer[Prediction]) -> bool:
+        return all(self.scores.get(name) == other.scores.get(name) for name in scorer.shown_metrics)
+
+    def decided(self, tuned: Tuned) -> Self:
+        again = dataclasses.replace(self, by_key={key: tuned.decide(old) for key, old in self.by_key.items()})
+        return dataclasses.replace(
+            again, scores=self.scores and self.scores | tuned.scorer.score(again.labelled)
+        )

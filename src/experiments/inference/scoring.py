@@ -1,0 +1,119 @@
+"""Scores a split over any engine, and gives every score its account."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from experiments.config.schema import DataConfig
+from experiments.core import fingerprints, storage
+from experiments.core.errors import UserError
+from experiments.datasets.dataset import Dataset
+from experiments.datasets.examples import Split
+from experiments.datasets.reader import SAMPLES
+from experiments.inference.engines import Engine
+from experiments.inference.evaluation import Evaluation
+from experiments.runs import training_rows
+from experiments.runs.account import Account
+from experiments.runs.folder import Run
+from experiments.runs.result import account_in
+from experiments.tasks.extras import ScoresNewLabels, remarks_of
+from experiments.tasks.metric_choice import with_users_metric
+from experiments.tasks.protocols import AnyTask, FittedTask, Prediction, Scorer
+
+
+@dataclass(frozen=True)
+class Scored:
+    evaluation: Evaluation
+    scorer: Scorer[Prediction]
+    account: Account
+    remarks: Mapping[str, str]  # to print beside the score
+
+
+def evaluate(
+    task: AnyTask, fitted: FittedTask, engine: Engine, split: Split, *, with_new_labels: bool = False
+) -> Scored:
+    """With `with_new_labels`, a gold label that the model never learnt is a mistake, and not an error."""
+    scorer, run = with_users_metric(fitted, task.config).scorer, task.trained
+    if with_new_labels and isinstance(task, ScoresNewLabels):
+        outputs = engine.outputs(dataclasses.replace(split, labelled=False), "Evaluating")
+        answers, examples = Evaluation.of_outputs(outputs, scorer).by_key, task.dataset.by_key(split)
+        scorer, paired = task.against_gold(scorer, [examples[key] for key in answers], list(answers.values()))
+        by_key, describe = dict(zip(answers, paired, strict=True)), task.reader.describe
+        digests = {key: describe(examples[key]).digest for key in by_key if "gold" in by_key[key]}
+        evaluation = Evaluation.of_predictions(by_key, digests, scorer)
+    else:
+        evaluation = Evaluation.of_outputs(engine.outputs(split, "Evaluating"), scorer)
+    if not evaluation.scores:
+        raise UserError(f"{split.files[0]} has no labels to evaluate against.\nUse mode=predict.")
+    if not run:
+        return accounted(evaluation, scorer, task.dataset, split, None)
+    chosen = _chosen_on(evaluation, split, task.config.data, run)
+    return accounted(
+        evaluation, scorer, task.dataset, split, (run, run.step_of(task.config.checkpoint)), chosen
+    )
+
+
+def _chosen_on(evaluation: Evaluation, split: Split, now: DataConfig, run: Run) -> Sequence[str]:
+    """What a run chose on its validation set still counts when those rows are scored again."""
+    if not (stored := account_in(run.result(), "eval")):
+        return ()
+    then = run.config().data
+    has_same_files = (now.eval, now.path, now.train) == (then.eval, then.path, then.train)
+    has_same_rows = evaluation.digests.any() and stored.rows == _rows_fingerprint(evaluation)
+    return stored.chosen if (split.name == "eval" and has_same_files) or has_same_rows else ()
+
+
+def accounted(
+    evaluation: Evaluation,
+    scorer: Scorer[Prediction],
+    dataset: Dataset[Any],
+    split: Split,
+    weights: tuple[Run, int] | None,
+    chosen: Sequence[str] = (),
+) -> Scored:
+    """`weights` are a run and its step, or None for a published model. `chosen` was chosen on these rows."""
+    run, step = weights or (None, None)
+    digests = evaluation.digests
+
+    def count_in(asset: str) -> int | None:
+        seen = training_rows.digests_seen(run, dataset.facts(split), asset) if run else None
+        return None if seen is None or not digests.any() else int(np.isin(digests[digests != 0], seen).sum())
+
+    remarks = remarks_of(scorer, evaluation.labelled)
+    caveats = dict(remarks.caveats)
+    if pooled := count_in(training_rows.UNLABELLED):
+        caveats[f"{pooled:,} rows were in data.unlabelled"] = (
+            f"{pooled:,} of these texts were in data.unlabelled, so the model has seen them without labels."
+        )
+    account = Account(
+        source=_source_of(split, dataset.reader.config.data),
+        examples=len(digests),
+        rows=_rows_fingerprint(evaluation),
+        step=step,
+        trained_on=count_in(training_rows.TRAINED),
+        chosen=tuple(chosen),
+        scope=remarks.scope,
+        other_caveats=caveats,
+    )
+    return Scored(evaluation, scorer, account, remarks.closing)
+
+
+def _rows_fingerprint(evaluation: Evaluation) -> str:
+    return fingerprints.of_bytes(np.sort(evaluation.digests).tobytes())
+
+
+def _source_of(split: Split, data: DataConfig) -> str:
+    """Names files without their folders, since an account gets published."""
+    name = storage.name(split.files[0]) + (f" and {len(split.files) - 1} more" if split.files[1:] else "")
+    if split.files[0].startswith(str(SAMPLES)):
+        name = f"the built-in sample's {name}"
+    if split.view:
+        name = f"{name} as {split.view}"
+    if split.share != "held_out":
+        return f"{name}, less its training texts" if split.without else name
+    how = f"held out as fold {data.fold} of {data.folds}" if data.folds else "held out"
+    columns = " and ".join(filter(None, (data.group, data.time)))
+    return f"{name}, {how} by {columns}" if columns else f"{name}, {how}"

@@ -1,0 +1,56 @@
+"""Which rows a run has learnt from, by their digests, and which it has answered, by their keys."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from experiments.core import storage
+from experiments.datasets.examples import Facts, digest_of
+from experiments.runs.folder import Run
+
+TRAINED = "training_rows.bin"
+UNLABELLED = "unlabelled_rows.bin"  # learnt from without labels
+# Before format 4, a digest was of a text exactly as it was typed, and these assets held them.
+AS_TYPED = {TRAINED: "training_texts.bin", UNLABELLED: "unlabelled.digests"}
+
+
+def packed(digests: Iterable[int]) -> bytes:
+    return np.unique(np.fromiter(digests, "<i8")).tobytes()
+
+
+def assets_for(digests: np.ndarray, source: Run | None) -> dict[str, bytes]:
+    """For a new run, with the rows of the run that it starts from: its weights have seen them too."""
+    inherited = {
+        name: stored
+        for name in (TRAINED, AS_TYPED[TRAINED])
+        if source and (stored := source.training_digests(name)) is not None
+    }
+    inherited[TRAINED] = np.union1d(digests, inherited.get(TRAINED, digests))
+    return {name: packed(values) for name, values in inherited.items()}
+
+
+def digests_seen(run: Run, among: Iterable[Facts], asset: str = TRAINED) -> np.ndarray | None:
+    """Digests that include those of all rows in `among` that the run has seen. None if it cannot tell."""
+    digests, as_typed = run.training_digests(asset), run.training_digests(AS_TYPED[asset])
+    if as_typed is None:
+        return digests
+    typed = set(as_typed.tolist()) - {0}
+    matches = [
+        facts.digest
+        for facts in among
+        if facts.texts and not typed.isdisjoint(map(digest_of, ("\0".join(facts.texts), facts.texts[0])))
+    ]
+    return np.array([*matches, *(() if digests is None else digests)], np.int64) if typed else digests
+
+
+def keys_file(split: str, keys: Iterable[int]) -> dict[str, str]:
+    """For the run's `predictions/`: the key of the row on each line of that split's predictions."""
+    return {f"{split}.keys": "".join(f"{key}\n" for key in keys)}
+
+
+def stored_keys(run: Run, split: str) -> list[int] | None:
+    """None if the run kept none, or they are damaged."""
+    with suppress(FileNotFoundError, ValueError):
+        return list(map(int, storage.read_bytes(run.file("predictions", f"{split}.keys")).split()))
+    return None

@@ -1,0 +1,114 @@
+"""What only some tasks do. A task or a scorer gets an ability by having its methods."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from experiments.core.escaping import Table
+from experiments.core.json_values import JsonObject
+from experiments.core.metrics import Metric
+from experiments.core.pictures import Picture
+from experiments.datasets.examples import Split
+from experiments.tasks.findings import Findings
+from experiments.tasks.protocols import FittedTask, Outputs, Scorer, Scores
+
+if TYPE_CHECKING:
+    from experiments.features.features import Features
+
+RunModel = Callable[[str, "Features"], Outputs]  # runs the model's method of that name over the features
+
+
+# Of a scorer.
+
+
+@runtime_checkable
+class Confident(Protocol):
+    """Makes `abstain_below` work."""
+
+    def confidence(self, prediction: Any) -> float | None:
+        """From 0 to 1, or None if this prediction has no such measure."""
+
+    def abstaining(self, prediction: Any, least: float) -> Any:
+        """The prediction without what the model is less sure of than `least`."""
+
+
+NO_CONFIDENCE = "abstain_below needs a confidence, and this task's predictions have none."
+
+
+@dataclass(frozen=True)
+class Remarks:
+    closing: Mapping[str, str] = field(default_factory=dict)  # by kind, such as `note`, or `warning...`
+    scope: str = ""  # for the score's account: what its averages are over, where that is not plain
+    caveats: Mapping[str, str] = field(default_factory=dict)  # about the rows, in a few words and in full
+
+
+@runtime_checkable
+class Remarking(Protocol):
+    def remarks(self, predictions: Sequence[Any]) -> Remarks:
+        """What to say beside the score of these labelled predictions."""
+
+
+def remarks_of(scorer: Scorer[Any], predictions: Sequence[Any]) -> Remarks:
+    return scorer.remarks(predictions) if isinstance(scorer, Remarking) else Remarks()
+
+
+@runtime_checkable
+class Illustrating(Protocol):
+    def illustrations(self, predictions: Sequence[Any], is_final: bool) -> Mapping[str, Table | Picture]:
+        """For TensorBoard, by tag. What is slow to draw should wait for the final evaluation."""
+
+
+@dataclass(frozen=True)
+class Tuned:
+    scorer: Scorer[Any]  # which decides as was chosen
+    decide: Callable[[Any], Any]  # an earlier prediction, as that scorer would have made it
+    chosen: JsonObject  # kept in the run's `model/decisions.json`
+
+
+@runtime_checkable
+class Tunable(Protocol):
+    def tune(self, predictions: Sequence[Any]) -> Tuned | None:
+        """Chooses how to decide, such as by which thresholds, from the validation set's predictions."""
+
+
+@runtime_checkable
+class KnowsMoreMetrics(Protocol):
+    def other_metric(self, name: str) -> Metric[Any] | None:
+        """A metric that it can compute and does not report."""
+
+
+def find_metric(scorer: Scorer[Any], name: str) -> Metric[Any] | None:
+    other = scorer.other_metric(name) if isinstance(scorer, KnowsMoreMetrics) else None
+    return next((metric for metric in scorer.metrics if metric.name == name), other)
+
+
+# Of a task.
+
+
+@runtime_checkable
+class Reviewing(Protocol):
+    def review(self, scorer: Any, examples: Sequence[Any], predictions: Sequence[Any]) -> Findings:
+        """For `mode=report`. An example is None where the data's files are no longer as the run read them."""
+
+
+@runtime_checkable
+class ScoresNewLabels(Protocol):
+    def against_gold(
+        self, scorer: Any, examples: Sequence[Any], answers: Sequence[Any]
+    ) -> tuple[Scorer[Any], list[Any]]:
+        """Adds the gold to answers that were made without it, where it may have labels that the model lacks.
+
+        Returns a scorer that knows those labels, and the predictions.
+        """
+
+
+@runtime_checkable
+class ScoresFiles(Protocol):
+    def score_file(self, path: str, gold: Split) -> Scores:
+        """For `mode=score`: scores a file of predictions, without a model."""
+
+
+@runtime_checkable
+class Suggesting(Protocol):
+    def suggest(self, fitted: FittedTask, count: int, run_model: RunModel) -> Table:
+        """For `mode=suggest`: the rows of `data.unlabelled` that are most worth labelling."""
