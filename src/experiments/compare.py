@@ -1,13 +1,17 @@
 """`python -m experiments.compare FOLDER...`: which settings are better, and which only look it."""
 
 import argparse
-from collections.abc import Callable
 
-from experiments.analysis import comparison, reports
+from experiments.comparison.folder_grid import entries_of
+from experiments.comparison.grid import Grid
+from experiments.comparison.ranking import Ranking
+from experiments.comparison.ranking_page import charts_of
+from experiments.comparison.rendering import Comparison, render
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.ownership import write_named
 from experiments.core.shutdown import exit_with_status
+from experiments.reports.records import read_runs
 
 FORMATS = ("json", "csv", "markdown", "latex")
 
@@ -44,44 +48,34 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _show(arguments: argparse.Namespace, as_html: Callable[[], str], as_text: Callable[[], str]) -> None:
-    if arguments.html and arguments.html != "-":
-        write_named(arguments.html, as_html())
-    print(as_html() if arguments.html == "-" else as_text())
+def _comparison(arguments: argparse.Namespace) -> Comparison:
+    if arguments.on:
+        from experiments.modes.on_gold import compare_on
+
+        overrides = [word for word in arguments.folders if "=" in word and not storage.exists(word)]
+        models = [word for word in arguments.folders if word not in overrides]
+        return compare_on(arguments.on, models, overrides, arguments.metric)
+    records = read_runs(arguments.folders or ["outputs"])
+    if arguments.table:
+        folder = storage.parent(storage.absolute(arguments.html or "-"))
+        return Grid(Ranking.title, entries_of(records), arguments.metric, folder)
+    return Ranking(records, arguments.metric, arguments.runs)
 
 
 def main() -> None:
     arguments = _arguments()
-    method = f"as_{arguments.format or 'text'}"
-    if arguments.on:
-        from experiments.modes.on_gold import compare_on
-
-        overrides = [each for each in arguments.folders if "=" in each and not storage.exists(each)]
-        models = [each for each in arguments.folders if each not in overrides]
-        result = compare_on(arguments.on, models, overrides, arguments.metric)
-        _show(arguments, result.as_html, getattr(result, method))
-        return
-    records = comparison.read_runs(arguments.folders or ["outputs"])
-    if arguments.table:
-        from experiments.analysis import folder_table, table_formats
-
-        table = folder_table.of_runs(records, arguments.metric)
-        place = storage.parent(storage.absolute(arguments.html or "-"))
-        as_text = getattr(table_formats, f"as_{arguments.format or 'markdown'}")
-        _show(arguments, lambda: table_formats.as_html(table, place), lambda: as_text(table).rstrip())
-        return
-    tables = comparison.compare(records, arguments.metric)
-
-    def as_html() -> str:
-        from experiments.analysis import comparison_page
-
-        return comparison_page.as_html(tables)
-
-    _show(arguments, as_html, lambda: getattr(reports, method)(tables, arguments.runs))
+    comparison = _comparison(arguments)
+    if arguments.html not in (None, "-"):
+        write_named(arguments.html, render(comparison, "html"))
+    kind = (
+        "html" if arguments.html == "-" else arguments.format or ("markdown" if arguments.table else "text")
+    )
+    print(render(comparison, kind), end="")
     if arguments.plot:
-        from experiments.analysis import plot
+        from experiments.pages import charts
 
-        plot.draw(tables, arguments.plot)
+        assert isinstance(comparison, Ranking)
+        charts.write(list(map(charts_of, comparison.columns)), arguments.plot)
 
 
 if __name__ == "__main__":

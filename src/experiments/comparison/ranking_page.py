@@ -12,6 +12,7 @@ from experiments.comparison.settings import value_text
 from experiments.core.errors import UserError, setting
 from experiments.core.json_values import Json, JsonObject
 from experiments.pages.page import Command
+from experiments.reports import review
 from experiments.tasks.findings import MAX_SERIES, Chart, Section
 
 MAX_EXAMPLES = 300
@@ -58,8 +59,6 @@ def details(column: Column) -> Iterator[Section]:
 
 def _best_against_rival(column: Column) -> Section:
     """The best run of each of the first two rows."""
-    from experiments.reports import review
-
     title = "Where the best run is right and its rival wrong"
     try:
         best, rival = (

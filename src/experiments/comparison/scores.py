@@ -17,6 +17,8 @@ from experiments.reports import folds, stored
 from experiments.reports.records import Record
 from experiments.runs.account import Account
 from experiments.runs.result import HEAD_ESTIMATE, account_in, scores_in
+from experiments.tasks import opening
+from experiments.tasks.extras import find_metric
 from experiments.tasks.protocols import Prediction
 
 
@@ -111,7 +113,7 @@ def score_of(
 
 def _metric(record: Record, name: str) -> Metric[Prediction] | None:
     try:
-        return stored.scorer_of(stored.task_of(record.run)).find_metric(name)
+        return find_metric(opening.load(stored.task_of(record.run)).scorer, name)
     except UserError as error:
         log.debug("Cannot open the task of %s: %s", record.run.path, error)
         return None

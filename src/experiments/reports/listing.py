@@ -9,10 +9,9 @@ from typing import cast
 from experiments.core import storage
 from experiments.core.json_values import JsonObject
 from experiments.core.lease import Lease
+from experiments.reports.records import SCORED_SPLITS
 from experiments.runs.folder import Run, runs_under
-from experiments.runs.result import HEAD_ESTIMATE, RunResult, account_in, scores_in
-
-SCORED_SPLITS = ("eval", "test", HEAD_ESTIMATE)  # the first that a run has gives its score
+from experiments.runs.result import RunResult, account_in, scores_in
 
 
 def describe(folder: str) -> list[JsonObject]:

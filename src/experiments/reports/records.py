@@ -14,6 +14,8 @@ from experiments.runs.folder import Run, runs_under
 from experiments.runs.identity import Identity
 from experiments.runs.result import HEAD_ESTIMATE, RunResult, account_in, scores_in
 
+SCORED_SPLITS = ("eval", "test", HEAD_ESTIMATE)  # the first that a run has gives its score
+
 
 @dataclass(frozen=True)
 class Record:

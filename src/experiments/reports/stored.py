@@ -1,52 +1,71 @@
 """A finished run's task, examples and predictions, opened without TensorFlow."""
 
 import dataclasses
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from experiments.config.names import locate
 from experiments.core.errors import UserError
+from experiments.core.metrics import Metric
+from experiments.runs import training_rows
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.result import HEAD_ESTIMATE
-from experiments.tasks import datasets, splits
-from experiments.tasks.metric_choice import with_users_metric
+from experiments.tasks.opening import make_task
 from experiments.tasks.protocols import AnyTask, Prediction, Scorer
+
+
+class Answered(NamedTuple):
+    """A row with the model's answer to it."""
+
+    key: int
+    example: Any  # None where the data's files are no longer as the run read them
+    prediction: Prediction
 
 
 def task_of(run: Run, cache_dir: str | None = None) -> AnyTask:
     config = run.config()
-    config = dataclasses.replace(
-        config,
-        checkpoint="best",
-        cache_dir=cache_dir,
-        output_dir=".",
-        data=dataclasses.replace(config.data, download=False),
+    data = dataclasses.replace(config.data, download=False)
+    return make_task(
+        dataclasses.replace(config, checkpoint="best", cache_dir=cache_dir, output_dir=".", data=data), run
     )
-    task: AnyTask = locate(config.task._target_, "task._target_")(config, run)
-    return task
 
 
-def scorer_of(task: AnyTask) -> Scorer[Prediction]:
-    return with_users_metric(task.load(task.trained), task.config).scorer
+def metric_of(scorer: Scorer[Prediction], name: str) -> Metric[Prediction]:
+    """The main metric stands in for a loss, which the predictions do not hold."""
+    return next((metric for metric in scorer.metrics if metric.name == name), scorer.metrics[0])
 
 
-def examples_of(task: AnyTask, split: str) -> list[Any] | None:
-    """None unless the files are still as the run read them."""
+def joined(examples: Mapping[int, Any], predictions: Mapping[int, Prediction]) -> list[Answered]:
+    """Both are by the rows' keys."""
+    return [Answered(key, examples.get(key), prediction) for key, prediction in predictions.items()]
+
+
+def labelled(rows: Sequence[Answered]) -> Sequence[Answered]:
+    """All of them, if the task's predictions never hold a gold."""
+    return [row for row in rows if "gold" in row.prediction] or rows
+
+
+def rows_of(task: AnyTask, split: str) -> list[Answered]:
+    """Those that the run scored when it was trained."""
+    assert task.trained
+    predictions, examples = task.trained.predictions(split) or [], _examples(task, split)
+    keys = training_rows.stored_keys(task.trained, split) or list(examples)
+    if len(keys) != len(predictions) and split == HEAD_ESTIMATE:  # it may be over a sample of the rows
+        ids = {prediction["id"] for prediction in predictions}
+        keys = [key for key, example in examples.items() if example.id in ids]
+    if len(keys) != len(predictions) or not examples.keys() >= set(keys):
+        examples = {}
+    keys = keys if len(keys) == len(predictions) else list(range(len(predictions)))
+    return joined(examples, dict(zip(keys, predictions, strict=True)))
+
+
+def _examples(task: AnyTask, split: str) -> dict[int, Any]:
+    """Empty unless the files are still as the run read them."""
     assert task.trained
     name = "train" if split == HEAD_ESTIMATE else split
     with suppress(UserError, FileNotFoundError):
-        found = splits.for_training(task.reader).get(name)
-        if found and datasets.fingerprint(task.reader, found) == Identity.stored(task.trained).data.get(name):
-            examples = list(datasets.usable_examples(task.reader, found))
-            if split != HEAD_ESTIMATE:
-                return examples
-            # An estimate may be over a sample, or leave out the oldest rows.
-            wanted = Counter(each["id"] for each in task.trained.predictions(split) or ())
-            return (
-                examples
-                if len(examples) == wanted.total()
-                else [each for each in examples if each.id in wanted]
-            )
-    return None
+        now = task.dataset.for_training().get(name)
+        if now and task.dataset.fingerprint(now) == Identity.stored(task.trained).data.get(name):
+            return task.dataset.by_key(now)
+    return {}

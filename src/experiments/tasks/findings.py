@@ -69,8 +69,9 @@ class Section:
 
 
 class Mistake(NamedTuple):
-    """A row of errors.csv."""
+    """A line of errors.csv, which shows all but the first field."""
 
+    row: int  # the position in the lists that `review` was given
     id: object
     text: str
     gold: object
@@ -156,24 +157,3 @@ def by_group(
         (name, "examples", *scores),
         *((group, len(own), *(score(own) for score in scores.values())) for group, own in ordered),
     ]
-
-
-def avoided(own: Sequence[Mistake], rivals: Sequence[Mistake]) -> list[Mistake]:
-    """The rival's mistakes on rows that a model gets right, given its own mistakes."""
-    by_row = {(each.id, each.text): each for each in own}
-    return [
-        each
-        for each in rivals
-        if (each.id, each.text) not in by_row or _is_much_closer(by_row[each.id, each.text], each)
-    ]
-
-
-def _is_much_closer(one: Mistake, other: Mistake) -> bool:
-    """No score is exactly right, so there it counts as a win to have less than half the error."""
-    if (
-        isinstance(one.gold, float)
-        and isinstance(one.predicted, float)
-        and isinstance(other.predicted, float)
-    ):
-        return 2 * abs(one.predicted - one.gold) < abs(other.predicted - one.gold)
-    return False

@@ -1,18 +1,23 @@
-"""`mode=report`, and the page of a comparison."""
+"""`mode=report`."""
 
 import csv
 import json
 import shutil
 from pathlib import Path
+from statistics import correlation
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import experiments
 from experiments import UserError
+from experiments.core.metrics import ExampleStatistics, Metric
+from experiments.reports.review import review
+from experiments.reports.stored import joined
 from experiments.tasks.confidence import threshold_for
 
-from support import SAMPLES, jsonl, run_script
+from support import ROOT, SAMPLES, jsonl, run_script
 
 SCRIPT, FORMULA = "<script>document.title='run'</script>", "=1+1"
 
@@ -101,3 +106,52 @@ def test_other_data_is_evaluated_and_missing_data_is_not_shown(run, tmp_path):
     (tmp_path / "t.csv").unlink()
     experiments.run("mode=report", f"run={trained}")
     assert "texts are missing" in Path(trained, "report/index.html").read_text()
+
+
+def test_a_task_without_a_review_gets_its_worst_rows_though_a_line_is_skipped(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/capitals")
+    lines = (ROOT / "examples/capitals/lines.txt").read_text().splitlines()
+    lines += [line.swapcase() for line in lines]
+    for name in ("own.txt", "other.txt"):
+        (tmp_path / name).write_text("\n".join([lines[0], "word " * 100, *lines[1:]]))
+    command = f"task=capitals data.eval={tmp_path}/own.txt trainer.steps=0"
+    trained = run(command, config_dir=ROOT / "examples/capitals/conf").run
+    answers = zip(lines, jsonl(f"{trained}/predictions/eval.jsonl"), strict=True)
+    wrong = [(line, answer["capitals"]) for line, answer in answers if answer["capitals"] != answer["gold"]]
+    assert len(wrong) >= len(lines) / 2
+    for name, overrides in {"own.txt": [], "other.txt": [f"data.eval={tmp_path}/other.txt"]}.items():
+        experiments.run("mode=report", f"run={trained}", *overrides)
+        with open(f"{trained}/report/errors.csv", newline="") as file:
+            errors = list(csv.DictReader(file))
+        assert [(row["text"], json.loads(row["predicted"])) for row in errors] == wrong
+        assert all(
+            json.loads(row["gold"]) == [word[0].isupper() for word in row["text"].split()] for row in errors
+        )
+        page = Path(trained, "report/index.html").read_text()
+        assert wrong[-1][0] in page and f"{name}, line {lines.index(wrong[-1][0]) + 2}" in page
+
+
+@pytest.mark.parametrize(
+    ("metric", "worst"),
+    [
+        (Metric.mean("error", lambda row: abs(row["gold"] - row["guess"]), lower_is_better=True), [30, 10]),
+        (Metric("closeness", lambda rows: -max(abs(row["gold"] - row["guess"]) for row in rows)), [30, 10]),
+        (
+            Metric(
+                "correlation", lambda rows: correlation(*zip(*(row.values() for row in rows), strict=True))
+            ),
+            [],
+        ),
+        (
+            Metric.resampled(
+                "r", lambda rows: ExampleStatistics("pearson", np.array([[*row.values()] for row in rows]))
+            ),
+            [],
+        ),
+    ],
+)
+def test_the_default_review_follows_any_metric_that_a_single_row_has(metric, worst):
+    answers = {10: {"gold": 1, "guess": 2}, 20: {"gold": 3, "guess": 3}, 30: {"gold": 5, "guess": 9}}
+    task, scorer = SimpleNamespace(reader=None), SimpleNamespace(metrics=[metric])
+    findings = review(task, scorer, metric.name, joined({}, answers))
+    assert [mistake.row for mistake in findings.mistakes] == worst

@@ -4,7 +4,6 @@ import csv
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import experiments
-from experiments import UserError, compare
-from experiments.analysis import bootstrap
-from experiments.core.metrics import ExampleStatistics
-from experiments.runs.folder import Run
+from experiments import UserError
 
 from support import SAMPLES, jsonl
 from toy_models import toy_vocabulary, write_toy_bert
@@ -60,13 +56,6 @@ def write_noise(path, kind, repeats):
         csv.writer(file).writerows([("text", "label", "shop", "day"), *random.permutation(rows).tolist()])
 
 
-def printed(monkeypatch, capsys, *arguments):
-    monkeypatch.setattr(sys, "argv", ["compare", *map(str, arguments)])
-    capsys.readouterr()
-    compare.main()
-    return capsys.readouterr().out
-
-
 QUICK_CASES = [
     ("classes", "repeated", "estimate"),
     ("multilabel", "groups", "holdout"),
@@ -107,7 +96,7 @@ def test_holding_out_row_by_row_flatters_and_says_so(run, wide, tmp_path):
     assert result["accounts"]["cross_validation"]["trained_on"] > 600
 
 
-def test_a_score_on_training_rows_says_so_wherever_it_is_shown(run, tmp_path, caplog, monkeypatch, capsys):
+def test_a_score_on_training_rows_says_so_wherever_it_is_shown(run, tmp_path, caplog, printed):
     seen = f"data.eval={TICKETS}/train.csv"
     trained = run(
         f"task=classify data=sample {seen} trainer.steps=1 export=true export_format=huggingface"
@@ -120,11 +109,11 @@ def test_a_score_on_training_rows_says_so_wherever_it_is_shown(run, tmp_path, ca
         Path(trained, "export/huggingface/README.md").read_text().replace("\\", ""),
         Path(later, "report/index.html").read_text(),  # its weights saw them in the earlier run
         json.dumps(experiments.run("mode=eval", f"run={trained}").details),
-        printed(monkeypatch, capsys, trained, "--html"),
+        printed(trained, "--html"),
     ]
     assert all("120 of 120 texts (100.0%) also occur in train" in text for text in shown)
     for text in (
-        printed(monkeypatch, capsys, trained),
+        printed(trained),
         experiments.run("mode=list", f"run={trained}").details["text"],
     ):
         assert "120 of 120 rows were trained on" in text
@@ -157,7 +146,7 @@ def test_int8_is_not_scored_on_a_new_holdout_of_a_sorted_file(run, tmp_path, cap
 
 
 @pytest.mark.heavy
-def test_rates_are_not_ranked_by_a_score_from_before_fine_tuning(run, tmp_path, monkeypatch, capsys):
+def test_rates_are_not_ranked_by_a_score_from_before_fine_tuning(run, tmp_path, printed):
     def sweep(*more):
         for rate in (1e-4, 1e-2):
             run(
@@ -165,19 +154,27 @@ def test_rates_are_not_ranked_by_a_score_from_before_fine_tuning(run, tmp_path, 
                 f"optimizer.lr={rate}",
                 *more,
             )
-        return printed(monkeypatch, capsys, tmp_path / "outputs")
+        return printed(tmp_path / "outputs")
 
     table = sweep()
     assert "cannot be ranked" in table and "best" not in table
-    assert re.search(r"\bbest\b", sweep(re.search(r"Add (\S+) to the command", table)[1]))
+    sweep(re.search(r"Add (\S+) to the command", table)[1])
+    tables = json.loads(printed(tmp_path / "outputs", "--json"))["tables"]
+    assert {table["split"]: table["rows"][0]["verdict"] for table in tables} == {
+        "cross_validation": None,
+        "eval": "best",
+    }
 
 
-def test_models_are_compared_over_the_same_classes_and_by_any_metric(run, tmp_path, monkeypatch, capsys):
+def test_models_are_compared_over_the_same_classes_and_by_any_metric(run, tmp_path, printed):
     lines = (TICKETS / "eval.csv").read_text().splitlines(keepends=True)
     (tmp_path / "two.csv").write_text(
         "".join(line for line in lines if not re.search("account$|billing$", line))
     )
-    runs = [run(f"{FITTED} data=sample data.eval={tmp_path}/two.csv data.limit={size}") for size in (60, 120)]
+    runs = [
+        run(f"{FITTED} data=sample data.eval={tmp_path}/two.csv data.train_limit={size}")
+        for size in (60, 120)
+    ]
     assert (
         "over the 2 of 4 classes that these rows have, and" in runs[0].details["accounts"]["eval"]["summary"]
     )
@@ -187,10 +184,7 @@ def test_models_are_compared_over_the_same_classes_and_by_any_metric(run, tmp_pa
     ]
 
     def scores(*flags):
-        for result in runs:  # data.limit is beyond the size of the validation file, so its rows are the same
-            stored = Run(result.run).read("identity.json")
-            Run(result.run).write("identity.json", stored | {"data": stored["data"] | {"eval": "same"}})
-        [table] = json.loads(printed(monkeypatch, capsys, tmp_path / "outputs", "--json", *flags))["tables"]
+        [table] = json.loads(printed(tmp_path / "outputs", "--json", *flags))["tables"]
         return sorted(row["mean"] for row in table["rows"])
 
     present = [f1_score(*each, labels=["shipping", "technical"], average="macro") for each in pairs]
@@ -200,51 +194,3 @@ def test_models_are_compared_over_the_same_classes_and_by_any_metric(run, tmp_pa
     )
     with pytest.raises(UserError, match="no run has it"):
         scores("--metric", "bleu")
-
-
-@pytest.mark.heavy
-def test_an_old_model_and_a_new_one_meet_on_a_file_with_a_class_that_the_old_lacks(
-    run, tmp_path, monkeypatch, capsys
-):
-    lines = (TICKETS / "train.csv").read_text().splitlines(keepends=True)
-    (tmp_path / "old.csv").write_text("".join(line for line in lines if not line.strip().endswith("billing")))
-    old = run(f"task=classify data.train={tmp_path}/old.csv trainer.steps=0").run
-    new = run(f"{FITTED} data.train={TICKETS}/train.csv export=true export_format=onnx").run
-    with open(TICKETS / "train.csv") as file:
-        texts, gold = np.array([(row["text"], row["label"]) for row in csv.DictReader(file)]).T
-    before, now = (
-        np.array([each["label"] for each in experiments.load(path).predict(texts)]) for path in (old, new)
-    )
-    arguments = [
-        old,
-        f"{new}/export/onnx",
-        "--on",
-        TICKETS / "train.csv",
-        "--html",
-        tmp_path / "changes.html",
-    ]
-    first, second = json.loads(printed(monkeypatch, capsys, *arguments, "--json"))["models"]
-    assert [first["score"], second["score"]] == pytest.approx(
-        [f1_score(gold, each, average="macro") for each in (before, now)]
-    )
-    fixed, broke = (before != gold) & (now == gold), (before == gold) & (now != gold)
-    assert (second["verdict"], second["fixed"], second["broke"]) == ("better", fixed.sum(), broke.sum())
-    assert second["account"]["trained_on"] == 120
-    page = (tmp_path / "changes.html").read_text().replace("&#39;", "'")
-    assert all(text in page.partition("Fixed by")[2] for text in texts[fixed])
-
-
-@pytest.mark.parametrize(("name", "gold"), [("ner", "ner/dev.conll"), ("squad", "squad/dev.json")])
-@pytest.mark.heavy
-def test_taggers_and_readers_meet_on_a_file_too(run, monkeypatch, capsys, name, gold):
-    runs = [run(f"task={name} data=sample trainer.steps=0 seed={seed}") for seed in (1, 2)]
-    shown = printed(monkeypatch, capsys, *(each.run for each in runs), "--on", SAMPLES / gold, "--csv")
-    assert [float(row["score"]) for row in csv.DictReader(shown.splitlines())] == pytest.approx(
-        [r.eval["f1"] for r in runs]
-    )
-
-
-@pytest.mark.parametrize("right", [0, 1, 19, 20])
-def test_an_interval_has_a_width_and_stays_in_range(right):
-    low, high = bootstrap.interval_of_score(ExampleStatistics("mean", (np.arange(20) < right)[:, None]))
-    assert 0 <= low <= right / 20 <= high <= 1 and high - low > 0.1
