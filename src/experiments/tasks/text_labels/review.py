@@ -100,6 +100,7 @@ def review(
         )
     mistakes = [
         Mistake(
+            index,
             predictions[index]["id"],
             texts[index],
             _cell(predictions[index]["gold"]),
@@ -192,7 +193,7 @@ def _of_scores(
         findings.by_length(texts, predictions, scorer.metric("mse")),
     ]
     mistakes = [
-        Mistake(predictions[index]["id"], texts[index], gold[index], predicted[index], None)
+        Mistake(index, predictions[index]["id"], texts[index], gold[index], predicted[index], None)
         for index in order
     ]
     advice = ["Check the gold of the rows with the largest errors."]
