@@ -21,6 +21,7 @@ CONTEXT = 15  # words on either side of a mistake
 
 
 class Error(NamedTuple):
+    row: int
     kind: str
     document: Tagged
     gold: Chunk | None
@@ -29,9 +30,10 @@ class Error(NamedTuple):
 
 
 def review(scorer: NerScorer, sources: Sequence[object], documents: Sequence[Tagged]) -> Findings:
-    places = dict(zip(map(id, documents), findings.places_of(sources), strict=True))
+    places = findings.places_of(sources)
     errors = sorted(
-        (error for each in documents for error in _errors(each)), key=lambda error: -(error.confidence or 0)
+        (error for row, document in enumerate(documents) for error in _errors(row, document)),
+        key=lambda error: -(error.confidence or 0),
     )
     counts, by_type = Counter(error.kind for error in errors), scorer.score(documents)["per_class"]
     sure = [entity["confidence"] for each in documents for entity in each["entities"]]
@@ -59,13 +61,14 @@ def review(scorer: NerScorer, sources: Sequence[object], documents: Sequence[Tag
             "Mistakes",
             "The surest come first, "
             f"since there the gold is likeliest to be wrong.{findings.shown_of(len(errors))}",
-            cases=[_case(each, places[id(each.document)]) for each in errors[:MAX_CASES]],
+            cases=[_case(each, places[each.row]) for each in errors[:MAX_CASES]],
         ),
         findings.by_length([" ".join(each["tokens"]) for each in documents], documents, scorer.metrics[0]),
         *trust.sections,
     ]
     mistakes = [
         Mistake(
+            each.row,
             each.document["id"],
             "".join(own.text for own in _case(each, {}).passages),
             _spelled(each.document, each.gold),
@@ -83,7 +86,7 @@ def review(scorer: NerScorer, sources: Sequence[object], documents: Sequence[Tag
     )
 
 
-def _errors(document: Tagged) -> Iterator[Error]:
+def _errors(row: int, document: Tagged) -> Iterator[Error]:
     gold, predicted = tagging.chunks(document["gold"]), tagging.chunks(document["tags"])
     gold_at = {word: chunk for chunk in gold for word in range(chunk.first, chunk.end)}
     touched = set()
@@ -95,8 +98,8 @@ def _errors(document: Tagged) -> Iterator[Error]:
             kind = (
                 "spurious" if not nearest else "wrong type" if nearest[1:] == chunk[1:] else "wrong boundary"
             )
-            yield Error(kind, document, nearest, chunk, entity["confidence"])
-    yield from (Error("missed", document, chunk, None, None) for chunk in gold if chunk not in touched)
+            yield Error(row, kind, document, nearest, chunk, entity["confidence"])
+    yield from (Error(row, "missed", document, chunk, None, None) for chunk in gold if chunk not in touched)
 
 
 def _spelled(document: Tagged, chunk: Chunk | None) -> str:

@@ -18,7 +18,7 @@ def review(unparsed: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[
     places = findings.places_of(
         [each.question if isinstance(each, OwnQuestion) else None for each in unparsed]
     )
-    for source, stored, place in zip(unparsed, answers, places, strict=True):
+    for row, (source, stored, place) in enumerate(zip(unparsed, answers, places, strict=True)):
         if source is None or not (page := page_of(source)).annotations:
             continue
         answer = stored | {"gold": page.annotations}
@@ -45,7 +45,7 @@ def review(unparsed: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[
         if is_wrong:
             predicted = answer["short_answer_text"] or answer["long_answer_text"]
             mistakes.append(
-                Mistake(page.row.id if page.row else page.id, page.question, gold_text, predicted, None)
+                Mistake(row, page.row.id if page.row else page.id, page.question, gold_text, predicted, None)
             )
         case = _case(page, answer, kind, gold_text, is_wrong)
         cases.append(

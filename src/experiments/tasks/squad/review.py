@@ -60,8 +60,8 @@ def review(scorer: SquadScorer, questions: Sequence[Question | None], answers: S
         ),
     ]
     mistakes = [
-        Mistake(each["id"], each["question"], " / ".join(each["gold"]), each["answer"], None)
-        for each in map(answers.__getitem__, wrong)
+        Mistake(row, answer["id"], answer["question"], " / ".join(answer["gold"]), answer["answer"], None)
+        for row, answer in zip(wrong, map(answers.__getitem__, wrong), strict=True)
     ]
     return Findings(sections, mistakes)
 

@@ -41,7 +41,7 @@ def review(scorer: BleuScorer, translations: Sequence[Translation]) -> Findings:
     return Findings(
         sections,
         [
-            Mistake(index, each["source"], each["gold"], each["translation"], None)
+            Mistake(index, index, each["source"], each["gold"], each["translation"], None)
             for index, each in differing
         ],
     )
