@@ -8,7 +8,6 @@ from experiments.core.backend import tf
 from experiments.devices.cluster import connect
 from experiments.features import pipeline
 from experiments.modes import setup
-from experiments.tasks import splits
 from experiments.training.learner import Learner
 from experiments.training.session import Session
 
@@ -18,7 +17,7 @@ from support import task_for
 
 def waits_of(*overrides):
     task = task_for(*overrides, "data=sample")
-    fitted, prepared = setup.prepare_training(task, splits.for_training(task.reader))
+    fitted, prepared = setup.prepare_training(task, task.dataset.for_training())
     cluster = dataclasses.replace(connect(task.config), device="GPU")
     session = Session(Learner(task.config, fitted, cluster, prepared["train"].token_ids()), prepared)
     spec = pipeline.dataset(session.plan(0, 1)).element_spec

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import jinja2
 
-from experiments.config.roles import Role, settings_of
+from experiments.config.roles import INPUT, settings_of
 from experiments.config.schema import Config, flatten
 from experiments.core import escaping, storage
 from experiments.core.errors import setting
@@ -63,7 +63,7 @@ def _without_folder(value: Json) -> Json:
 
 def _command(config: Config) -> str:
     values = flatten(config.as_dict()) | config.choices | {"data": "sample"}
-    bearing = {each.key for each in settings_of(config) if each.counts or Role.INPUT in each.marks}
+    bearing = {each.key for each in settings_of(config) if each.counts or INPUT in each.marks}
     keys = [
         key for key in dict.fromkeys(("task", *config.typed)) if key in {*bearing, *config.choices, "data"}
     ]

@@ -13,8 +13,9 @@ from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
 from experiments.export import descriptions, fusing, verification
 from experiments.export.exporter import Exporter, Trained
-from experiments.export.onnx_runner import INPUTS, OnnxRunner
-from experiments.export.padded_runner import logits_in
+from experiments.inference import python_inputs
+from experiments.inference.onnx_runner import INPUTS, OnnxRunner
+from experiments.inference.padded_runner import logits_in
 from experiments.kernels import portable
 from experiments.models.backbone import with_lora_merged
 from experiments.models.family import family_named
@@ -134,7 +135,7 @@ def _difference(trained: Trained, runner: OnnxRunner, tokenizer: str) -> float:
                 strict=True,
             )
         )
-        examples = [trained.task.reader.from_texts(0, *row) for row in rows]
+        examples = python_inputs.examples(trained.task.reader, rows)
         ours = verification.padded_features(trained.fitted.featurizer.featurize(examples, Split("test", ())))
         cases.append(
             (

@@ -11,12 +11,10 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.export.exporter import Exporter, Trained
 from experiments.export.formats import onnx as float_export
-from experiments.export.onnx_runner import OnnxRunner
+from experiments.inference.engines import OnnxEngine
+from experiments.inference.evaluation_splits import evaluation_splits
+from experiments.inference.scoring import evaluate
 from experiments.runs.exported import MODEL_FILE
-from experiments.tasks import datasets
-from experiments.tasks.accounting import account_after_training
-from experiments.tasks.evaluation import Evaluation
-from experiments.tasks.evaluation_splits import evaluation_splits
 
 SMALLEST_QUANTIZED = 4096  # numbers in a weight. Smaller ones save nothing
 
@@ -45,7 +43,7 @@ def write(trained: Trained, folder: str) -> JsonObject:
             log.warning("int8 loses more than a point. Consider export_format=onnx, which loses nothing.")
     else:
         before.pop("unscored", None)
-        cause = after.pop("unscored", "The examples have no labels.")
+        cause = after.pop("unscored")
         log.warning("%s It was not scored. %s To score it, pass data.eval=FILE.", line, cause)
     return record | {"quantization": figures, "model_digest": fingerprints.of_bytes(storage.read_bytes(path))}
 
@@ -77,24 +75,21 @@ def _quantize(path: str) -> None:
 
 
 def _measured(trained: Trained, folder: str) -> JsonObject:
-    reader, runner = trained.task.reader, OnnxRunner(folder, trained.fitted)
-    figures: JsonObject = {"bytes": os.path.getsize(storage.join(folder, MODEL_FILE))}
+    engine = OnnxEngine(trained.task, trained.fitted, folder)
+    size = os.path.getsize(storage.join(folder, MODEL_FILE))
     try:
-        split = next(iter(evaluation_splits(trained.task).values()))
+        split, began = next(iter(evaluation_splits(trained.task).values())), time.perf_counter()
+        scored = evaluate(trained.task, trained.fitted, engine, split)
     except UserError as error:
-        return figures | {"unscored": str(error).partition("\n")[0]}
-    examples, began = list(datasets.usable_examples(reader, split)), time.perf_counter()
-    decoded = list(runner.decode(examples, split))
-    speed, scorer = len(decoded) / (time.perf_counter() - began), trained.fitted.scorer
-    evaluation = Evaluation.of(decoded, scorer)
-    if scores := evaluation.scores:
-        figures |= {
-            "account": account_after_training(trained.task, split, evaluation, scorer).stored(),
-            "examples": scores["examples"],
-            "score": scores[scorer.metrics[0].name],
-            "examples_per_second": speed,
-        }
-    return figures
+        return {"bytes": size, "unscored": str(error).partition("\n")[0]}
+    scores = scored.evaluation.scores
+    return {
+        "bytes": size,
+        "account": scored.account.stored(),
+        "examples": scores["examples"],
+        "score": scores[trained.fitted.scorer.metrics[0].name],
+        "examples_per_second": scores["examples"] / (time.perf_counter() - began),
+    }
 
 
 EXPORTER = Exporter(

@@ -15,6 +15,7 @@ from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
 from experiments.export import verification
 from experiments.export.exporter import Exporter, Trained
+from experiments.inference import python_inputs
 from experiments.tasks.protocols import Model
 
 # The arguments of `Model.serve`, by the names of the exported inputs.
@@ -98,7 +99,7 @@ def _text_difference(trained: Trained, signature: Signature) -> float:
     """Against the tokenizer and the truncation that training used."""
     texts = verification.TEXTS
     columns = dict(zip(trained.serving.text_inputs, [texts, texts[1:] + texts[-1:]], strict=False))
-    examples = [trained.task.reader.from_texts(0, *row) for row in zip(*columns.values(), strict=True)]
+    examples = python_inputs.examples(trained.task.reader, zip(*columns.values(), strict=True))
     inputs = verification.padded_features(trained.fitted.featurizer.featurize(examples, Split("test", ())))
     served = signature(**{name: tf.constant(column) for name, column in columns.items()})
     return verification.largest_difference(
