@@ -12,6 +12,7 @@ import experiments
 from support import ROOT, SAMPLES, jsonl
 
 TICKETS = SAMPLES / "tickets"
+FITTED = "task=classify recipe=quick trainer.epochs=0"
 
 
 def test_blank_and_repeated_ids_shift_no_count(run, tmp_path, printed):
@@ -21,7 +22,7 @@ def test_blank_and_repeated_ids_shift_no_count(run, tmp_path, printed):
     with open(tmp_path / "gold.csv", "w", newline="") as file:
         ids = [["", "7", "7"][number % 3] for number in range(len(texts))]
         csv.writer(file).writerows([("id", "text", "label"), *zip(ids, texts, gold, strict=True)])
-    command = f"task=classify recipe=quick trainer.epochs=0 data.train={TICKETS}/train.csv"
+    command = f"{FITTED} data.train={TICKETS}/train.csv"
     old, new = (
         run(command, f"data.eval={tmp_path}/gold.csv", f"data.train_limit={size}").run for size in (8, 120)
     )
@@ -61,9 +62,7 @@ def test_an_old_model_and_a_new_one_meet_on_a_file_with_a_class_that_the_old_lac
     lines = (TICKETS / "train.csv").read_text().splitlines(keepends=True)
     (tmp_path / "old.csv").write_text("".join(line for line in lines if not line.strip().endswith("billing")))
     old = run(f"task=classify data.train={tmp_path}/old.csv trainer.steps=0").run
-    new = run(
-        f"task=classify recipe=quick trainer.epochs=0 data.train={TICKETS}/train.csv export=true export_format=onnx"
-    ).run
+    new = run(f"{FITTED} data.train={TICKETS}/train.csv export=true export_format=onnx").run
     with open(TICKETS / "train.csv") as file:
         texts, gold = np.array([(row["text"], row["label"]) for row in csv.DictReader(file)]).T
     before, now = (

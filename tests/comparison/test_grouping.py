@@ -126,7 +126,8 @@ def test_runs_meet_only_on_the_same_rows_whatever_their_task_declares(run, tmp_p
     Path(tmp_path, "conf/task").mkdir(parents=True)
     Path(tmp_path, "conf/task/undeclared.yaml").write_text(
         "# @package _global_\ndefaults: [{override /model: bert_tiny}]\n"
-        "task: {_target_: undeclared_task.Undeclared, max_length: 16, keep: first, head: cls, rows: 12, period: 1}"
+        "task: {_target_: undeclared_task.Undeclared, max_length: 16, keep: first, head: cls, "
+        "rows: 12, period: 1}"
     )
     monkeypatch.syspath_prepend(tmp_path)
     command = f"task=undeclared data.eval={TICKETS}/eval.csv trainer.steps=0"
