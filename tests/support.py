@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from experiments.commands import composition
-from experiments.modes import runner
+from experiments.modes import setup
 from experiments.runs.folder import Run
+from experiments.tasks.opening import make_task
 
 from stand_ins.network import WITH_STAND_INS
 
@@ -100,8 +101,8 @@ def jsonl(path):
     return [json.loads(line) for line in Path(path).read_text().split("\n") if line]
 
 
-def task_for(*overrides):
-    return runner.make_task(composition.compose([str(each) for each in overrides]))
+def task_for(*overrides, config_dir=None):
+    return make_task(composition.compose([str(each) for each in overrides], config_dir and str(config_dir)))
 
 
 def fitted_for(*overrides):
@@ -119,7 +120,7 @@ def examples_of(task, name="train"):
 
 
 def prepared_for(task):
-    return runner.prepare_training(task, task.dataset.for_training())[1]
+    return setup.prepare_training(task, task.dataset.for_training())[1]
 
 
 def built(fitted):

@@ -3,13 +3,6 @@
 from experiments import extend
 
 
-class Lines(extend.Reader):
-    def read(self, split):
-        for path in split.files:
-            with open(path, encoding="utf-8") as file:
-                yield from filter(None, map(str.split, file))
-
-
 class Words(extend.Featurizer):
     # Only a word's first piece counts in the loss.
     layout = extend.Layout(
@@ -24,14 +17,14 @@ class Words(extend.Featurizer):
         return self.tokenizer.fingerprint
 
     def featurize(self, examples, split):
-        for words in examples:
-            tokens, places = list(self.tokenizer.start), []
+        for row in examples:
+            words, tokens, places = row.cells["text"].split(), list(self.tokenizer.start), []
             for pieces in self.tokenizer.encode_words([word.lower() for word in words]):
                 places.append(len(tokens))
                 tokens += pieces
             tokens += self.tokenizer.end
             if len(tokens) > self.max_length:
-                yield extend.Skipped("lines that are too long", " ".join(words[:5]))
+                yield extend.Skipped("lines that are too long", row.where)
                 continue
             gold = {place: word[0].isupper() for place, word in zip(places, words, strict=True)}
             feature = {
@@ -51,10 +44,6 @@ class Marks(extend.Scorer):
 
 
 class Capitals(extend.EncoderTask):
-    @property
-    def reader(self):
-        return Lines(self.config)
-
     def fit(self, splits):
         def build(parameters):
             from capitals_model import Tagger

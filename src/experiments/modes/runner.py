@@ -106,7 +106,7 @@ def check(config: Config) -> Result:
 
 
 def report(config: Config) -> Result:
-    from experiments.analysis import run_report
+    from experiments.reports import run_report
 
     task = task_of_run(config)
     return Result(config.run, details={"files": run_report.write(task, Guard(task).refuse)})
@@ -126,7 +126,7 @@ def suggest(config: Config) -> Result:
 
 
 def list_runs(config: Config) -> Result:
-    from experiments.analysis import listing
+    from experiments.reports import listing
 
     runs = listing.describe(config.run or config.output_dir)
     return Result(config.run, details={"runs": runs, "text": listing.as_text(runs)})
