@@ -12,9 +12,8 @@ import pytest
 import experiments
 from experiments import UserError
 from experiments.commands import composition
-from experiments.modes.identification import identities_for
+from experiments.modes.identification import Request
 from experiments.runs.folder import Run
-from experiments.tasks import splits
 from experiments.tasks.classify.reader import TableReader
 
 from support import SAMPLES, jsonl, last_weights, prepared_for, task_for
@@ -24,7 +23,7 @@ TICKETS = SAMPLES / "tickets"
 
 def digest(toy, text):
     task = task_for(*([] if "translate" in text else toy), *text.split())
-    return identities_for(task, splits.for_training(task.reader))[0].digest
+    return Request(task).spellings[0].digest
 
 
 @pytest.mark.parametrize(

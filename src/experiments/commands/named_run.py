@@ -26,7 +26,7 @@ def open_named(command: Command, key: str, path: str) -> Run | None:
         _prepare_devices(command)
     run = open_run(path)
     if isinstance(run, ExportedRun) and (not mode.opens_exports or command.gives("checkpoint", "strategy")):
-        served = ", ".join(f"mode={name}" for name, each in MODES.items() if each.opens_exports)
+        served = ", ".join(f"mode={name}" for name in MODES if MODES[name].opens_exports)
         raise UserError(
             f"{key}={path} is an ONNX export. It serves {served}, on the CPU and with its own weights. "
             "For anything else, name the run that it came from."
@@ -34,12 +34,12 @@ def open_named(command: Command, key: str, path: str) -> Run | None:
     if not mode.uses_settings:
         return None
     if mode.pools_folds and not run.exists():
-        from experiments.analysis.folds import first_fold
+        from experiments.reports.folds import first_fold
 
         run = first_fold(path) or run
     if run.exists():
         return run
-    if key == "run" and mode.plans_run and not storage.children(path):
+    if key == "run" and mode.plans_run and run.is_vacant:
         return None
     raise UserError(f"{key}={path} is not a run's folder: it holds no config.yaml.")
 

@@ -21,28 +21,6 @@ BUILT_IN = {
     "schedule._target_": "experiments.training.schedules:{}",
 }
 
-# The first release named its own parts by their paths. They are in its runs, and in users' YAML files.
-FORMER_PATHS = {
-    "experiments.tasks.classification.classify.Classify": "classify",
-    "experiments.tasks.classification.demo.Demo": "demo",
-    "experiments.tasks.classification.glue.Glue": "glue",
-    "experiments.tasks.classification.imdb.Imdb": "imdb",
-    "experiments.tasks.qa.nq.NaturalQuestions": "nq",
-    "experiments.tasks.qa.squad.Squad": "squad",
-    "experiments.tasks.translation.translate.Translate": "translate",
-    "experiments.tasks.classification.heads.ClsHead": "cls",
-    "experiments.tasks.classification.heads.MaxMeanHead": "max_mean",
-    **{f"experiments.training.optimizers.{name}": name for name in ("adamw", "radam", "lamb")},
-    **{
-        f"experiments.training.schedules.{name}": name
-        for name in ("linear", "constant", "cosine", "cyclic", "one_cycle", "noam")
-    },
-}
-
-
-def stable_name(name: str) -> str:
-    return FORMER_PATHS.get(name.replace(":", "."), name)
-
 
 def is_import_path(name: str) -> bool:
     return "." in name or ":" in name
@@ -50,7 +28,6 @@ def is_import_path(name: str) -> bool:
 
 def locate(name: str, key: str) -> Any:
     """What the setting `key` means by `name`."""
-    name = stable_name(name)
     is_built_in = key in BUILT_IN and not is_import_path(name)
     try:
         return pkgutil.resolve_name(BUILT_IN[key].format(name) if is_built_in else name)

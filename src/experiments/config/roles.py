@@ -93,6 +93,10 @@ class Setting(NamedTuple):
     marks: tuple[object, ...]
     field: dataclasses.Field[Any]
 
+    def has(self, *marks: Mark | Exempt) -> bool:
+        """Whether it has any of these."""
+        return any(mark in self.marks for mark in marks)
+
     @property
     def exemption(self) -> Exempt | None:
         """The field's own, or else its section's."""
@@ -125,22 +129,18 @@ def settings_of(section: Any, prefix: str = "", marks: tuple[object, ...] = ()) 
 
 def values_with(mark: Mark | Exempt, config: Any) -> dict[str, Any]:
     """By key, the values of the settings that have this mark."""
-    return {setting.key: setting.value for setting in settings_of(config) if mark in setting.marks}
+    return {setting.key: setting.value for setting in settings_of(config) if setting.has(mark)}
 
 
 def cache_values(section: Any) -> dict[str, Any]:
     """The values of `config.task` or `config.data` that count for a cache entry. Inputs count by content."""
     uncounted = (INPUT, Mark.AFTER_FEATURES, Mark.SELECTION)
-    return {
-        setting.key: setting.value
-        for setting in settings_of(section)
-        if not any(mark in setting.marks for mark in uncounted)
-    }
+    return {setting.key: setting.value for setting in settings_of(section) if not setting.has(*uncounted)}
 
 
 def input_paths(config: Any) -> dict[str, tuple[str, ...]]:
     """By key, the paths, globs and Hub ids that the inputs name."""
-    inputs = (setting for setting in settings_of(config) if INPUT in setting.marks)
+    inputs = (setting for setting in settings_of(config) if setting.has(INPUT))
     paths = {setting.key: setting.strings(Spelling.PATH, Spelling.PATH_OR_NAME) for setting in inputs}
     return {key: named for key, named in paths.items() if named}
 

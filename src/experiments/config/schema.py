@@ -9,13 +9,13 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from experiments.config.modes import MODES, Mode
-from experiments.config.names import built_in_modules, is_import_path, module_of, stable_name
+from experiments.config.names import built_in_modules, is_import_path, module_of
 from experiments.config.roles import (
     Added,
     AfterFeatures,
@@ -48,7 +48,6 @@ NonNegative = Annotated[float, Field(ge=0, strict=True)]
 Fraction = Annotated[float, Field(ge=0, lt=1, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Checkpoint = Literal["best", "last"] | int
-PartName = Annotated[str, AfterValidator(stable_name)]
 Text = Annotated[str, Spelling.TEXT]
 Name = Annotated[Text, Field(min_length=1)]
 Source = Annotated[str, Field(min_length=1), Spelling.PATH_OR_NAME]
@@ -74,7 +73,7 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(Section):
-    _target_: Implied[PartName]
+    _target_: Implied[str]
     """The task's name, or the dotted path of your own."""
     max_length: Annotated[int, Field(ge=8, strict=True), Replaces(("model.own_length",))]
     """The most tokens in one sequence. In a command it replaces model.own_length."""
@@ -107,7 +106,19 @@ class LossSettings(TaskSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderConfig(Section):
+class ModelConfig(Section):
+    """A kind of model. Code asks what it can do, and never what it is called."""
+
+    is_pretrained: ClassVar[bool]  # its source is a published checkpoint, which adapters or LoRA may tune
+    has_blocks: ClassVar[bool]  # a backbone's numbered layers, to freeze, decay, recompute or convert
+    generates: ClassVar[bool]  # it writes a text, where the others choose among labels or positions
+    usual_preset: ClassVar[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderConfig(ModelConfig):
+    is_pretrained, has_blocks, generates, usual_preset = True, True, False, "bert_base"
+
     kind: Implied[Literal["encoder"]]
     """Whether the model is a pretrained encoder or a translation Transformer. The preset sets it."""
     source: Fixed[Input[Source]]
@@ -134,7 +145,9 @@ class EncoderConfig(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransformerConfig(Section):
+class TransformerConfig(ModelConfig):
+    is_pretrained, has_blocks, generates, usual_preset = False, False, True, "transformer_base"
+
     kind: Implied[Literal["transformer"]]
     source: Fixed[Input[Path | None]]
     layers: Count
@@ -155,9 +168,12 @@ class TransformerConfig(Section):
             yield f"model.hidden_size={self.hidden_size} must be even and a multiple of model.heads."
 
 
+AnyModel = EncoderConfig | TransformerConfig
+
+
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig(Section):
-    _target_: Implied[PartName]
+    _target_: Implied[str]
     """The optimizer's name, or the dotted path of your own."""
     lr: Untraced[Positive]
     """The peak learning rate. By default it is the one that the tuning method, or else the model, or else the
@@ -183,7 +199,7 @@ class OptimizerConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleConfig(Section):
-    _target_: Implied[PartName]
+    _target_: Implied[str]
     """The schedule's name, or the dotted path of your own."""
     warmup_ratio: Annotated[Share, Replaces(("schedule.warmup_steps",))]
     """The share of the run, or of each cycle, in which the rate rises. In a command it replaces
@@ -321,7 +337,7 @@ class DataConfig(Section):
     time: Added[Text | None] = None
     """A column of dates or numbers. The newest rows are held out, and a fold trains only on older ones."""
     by_row: Selection[Kept[bool]] = False
-    """Whether a holdout may part equal texts, which flatters the score. Runs from before format 3 have it."""
+    """Whether a holdout may part equal texts, which flatters the score. A run keeps its own value."""
 
     def problems(self) -> Iterator[str]:
         if self.fold >= (self.folds or 1):
@@ -459,7 +475,7 @@ class Config(Section):
     port: PerCommand[Annotated[int, Field(ge=0, lt=2**16, strict=True)] | None] = None
     """Its port. By default it is 8000, and 0 takes any that is free."""
     task: pydantic.SkipValidation[TaskSettings]  # checked against the task's own class
-    model: Annotated[EncoderConfig | TransformerConfig, Field(discriminator="kind")]
+    model: Annotated[AnyModel, Field(discriminator="kind")]
     optimizer: pydantic.SkipValidation[OptimizerConfig]  # a user's own may have more keys
     schedule: Untraced[pydantic.SkipValidation[ScheduleConfig]]
     tuning: TuningConfig
@@ -494,6 +510,15 @@ class Config(Section):
         ]
         return [module_of(name) for name in names if isinstance(name, str) and is_import_path(name)]
 
+    def replaced(self, values: Mapping[str, Json]) -> Self:
+        """With other values under these dotted keys of its sections."""
+        config = self
+        for key, value in values.items():
+            section, name = key.split(".")
+            changed = dataclasses.replace(getattr(config, section), **{name: value})
+            config = dataclasses.replace(config, **{section: changed})
+        return config
+
     def as_dict(self) -> JsonObject:
         """Plain values that `validate` turns back into this config."""
         return pydantic.TypeAdapter(Any).dump_python(dataclasses.asdict(self), mode="json")
@@ -515,13 +540,13 @@ class Config(Section):
             yield "fresh=true starts a new run and run= goes on with an old one. Choose one."
         if self.strategy.name == "tpu" and (self.trainer.precision == "float16" or self.trainer.eager):
             yield "A TPU runs neither trainer.precision=float16 nor trainer.eager=true."
-        if self.model.kind == "transformer" and (
+        if not self.model.has_blocks and (
             self.optimizer.layer_decay < 1 or self.tuning.freeze_layers is not None
         ):
             yield "optimizer.layer_decay and tuning.freeze_layers are for pretrained encoders."
-        if self.model.kind == "transformer" and self.trainer.recompute:
+        if not self.model.has_blocks and self.trainer.recompute:
             yield "trainer.recompute is for encoders. To save memory in translation, use trainer.accumulate."
-        if self.model.kind == "transformer" and self.tuning.method != "full":
+        if not self.model.is_pretrained and self.tuning.method != "full":
             yield f"tuning={self.tuning.method} needs a pretrained encoder. Use tuning=full."
 
 
@@ -530,7 +555,7 @@ SECTIONS: dict[str, tuple[type[Section], ...]] = {
     "": (Config,),
     "task": (TaskSettings,),
     "data": (DataConfig,),
-    "model": (EncoderConfig, TransformerConfig),
+    "model": get_args(AnyModel),
     "trainer": (TrainerConfig,),
     "optimizer": (OptimizerConfig,),
     "schedule": (ScheduleConfig,),

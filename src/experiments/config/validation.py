@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import keyword
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import pydantic
 
-from experiments.config.names import is_import_path, locate, stable_name
-from experiments.config.schema import Config, OptimizerConfig, ScheduleConfig, Section
+from experiments.config.names import is_import_path, locate
+from experiments.config.schema import AnyModel, Config, OptimizerConfig, ScheduleConfig, Section
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
 
@@ -31,8 +31,9 @@ def validate(values: Mapping[str, Json]) -> Config:
     if not problems:
         sections = [value for value in vars(config).values() if isinstance(value, Section)]
         problems = [problem for section in (config, *sections) for problem in section.problems()]
-        if config.model.kind != task_class.model_kind:
-            fitting = "transformer_base" if task_class.model_kind == "transformer" else "bert_base"
+        generates = getattr(task_class, "generates", task_class.__name__ == "Translate")  # TEMPORARY
+        if config.model.generates != generates:
+            fitting = next(kind for kind in get_args(AnyModel) if kind.generates == generates).usual_preset
             problems.append(f"model={config.choices['model']} cannot do this task. Try model={fitting}.")
     if problems:
         raise UserError("\n".join(problems))
@@ -43,7 +44,7 @@ def _with_own_keys(schema: type, values: Mapping[str, Json]) -> type:
     """A user's optimizer or schedule gets whatever further keys its YAML file has."""
     known = {field.name for field in dataclasses.fields(schema)}
     extra = [key for key in values if key not in known and key.isidentifier() and not keyword.iskeyword(key)]
-    is_users = is_import_path(stable_name(str(values.get("_target_"))))
+    is_users = is_import_path(str(values.get("_target_")))
     return _extended(schema, *extra) if extra and is_users else schema
 
 
@@ -72,7 +73,9 @@ def _checked(schema: type, values: Json, problems: list[str], prefix: tuple[str,
     except pydantic.ValidationError as invalid:
         by_key: dict[str, list[str]] = {}
         for error in invalid.errors():
-            parts = [part for part in (*prefix, *error["loc"]) if part not in ("encoder", "transformer")]
+            parts = [*prefix, *error["loc"]]
+            if parts[0] == "model":
+                del parts[1:2]  # the kind, which pydantic names before the key
             key = ".".join(map(str, parts[:2] if parts[0] != "checkpoint" else parts[:1]))
             if error["type"] == "missing":
                 problems.append(f"{key} is missing.")

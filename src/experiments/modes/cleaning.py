@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from experiments.analysis.listing import size_text
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.core.lease import Lease
+from experiments.reports.listing import size_text
 from experiments.runs.folder import Run, runs_under
 
 UNUSED_DAYS = 30
@@ -52,7 +52,7 @@ def clean(config: Config) -> JsonObject:
 
 
 def _sources(folders: list[str]) -> dict[str, set[str | int]]:
-    """By a run's folder, the checkpoints that other runs start from. Before format 3, those left no pins."""
+    """By a run's folder, the checkpoints that other runs start from, whether or not they left a pin."""
     found = defaultdict(set)
     seen: set[str] = set()
     for run in (run for folder in folders for run in runs_under(folder, depth=3, seen=seen)):

@@ -1,115 +1,151 @@
-"""The identity of the run that a command asks for."""
+"""The identity of the run that a command asks for, and the run that has it."""
 
 import codecs
-import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from experiments.config.names import is_import_path
-from experiments.config.schema import Config, flatten
-from experiments.core import fingerprints
+from experiments.config.roles import INPUT, KEPT, Spelling, settings_of, values_with
+from experiments.config.schema import SECTIONS, Config
+from experiments.core import fingerprints, storage
 from experiments.core.console import log
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
 from experiments.readers import tables, text
 from experiments.runs.folder import Run
-from experiments.runs.identity import SECTIONS, Identity
-from experiments.tasks import datasets, splits
+from experiments.runs.identity import Identity
+from experiments.runs.lookup import RunIndex, find_run
 from experiments.tasks.protocols import AnyTask
 
 
-def identities_for(task: AnyTask, found: Mapping[str, Split]) -> list[Identity]:
-    """First that of a new run. Then as earlier releases knew it: with idle keys, and held out row by row."""
-    weights, tokenizer, files = (
-        task.weights_fingerprint(),
-        task.tokenizer_fingerprint(),
-        datasets.file_fingerprints(task.reader, found.values()),
-    )
-    others = {}
-    for name, path in task.other_inputs().items():
-        others[name] = files[path] = fingerprints.of_files([path], task.config.cache)
-    if pool := splits.unlabelled(task.reader):
-        others["unlabelled"] = datasets.fingerprint(task.reader, pool)
-        files |= datasets.file_fingerprints(task.reader, [pool])
+class Request:
+    """The identities under which a command may have made a run."""
 
-    def of(config: Config) -> Identity:
-        reader = type(task)(config).reader
-        data = {name: datasets.fingerprint(reader, split) for name, split in found.items()}
-        partition = "".join(datasets.partition(reader, found[name]) for name in found.keys() & {"eval"})
-        return Identity.of(config, data | others, weights, tokenizer, files, partition)
+    def __init__(self, task: AnyTask) -> None:
+        self.task, self.splits = task, task.dataset.for_training()
+        self._weights, self._tokenizer = task.weights_fingerprint(), task.tokenizer_fingerprint()
+        self._files = task.dataset.file_fingerprints(self.splits.values())
+        self._other_inputs = {}
+        for setting in settings_of(task.config.task):
+            if paths := setting.has(INPUT) and setting.strings(Spelling.PATH):
+                present = [path for path in paths if storage.exists(path)]  # the task reports any other
+                self._other_inputs[setting.key] = fingerprints.of_files(present, task.config.cache)
+                self._files |= {path: fingerprints.of_files([path], task.config.cache) for path in present}
+        if pool := task.dataset.unlabelled():
+            self._other_inputs["unlabelled"] = task.dataset.fingerprint(pool)
+            self._files |= task.dataset.file_fingerprints([pool])
+        neutral = task.config.replaced(self._idle_values())
+        self._configs = [neutral] if neutral == task.config else [neutral, task.config]
+        self.spellings = self.identities({})  # that of a new run, and then one with any idle keys as typed
 
-    neutral = _without_idle_keys(task, found)
-    configs = [neutral] if neutral == task.config else [neutral, task.config]
-    known = list(map(of, configs))
-    is_older_possible = known[0].partition and "data.by_row" not in task.config.typed
-    return [*known, *map(of, map(held_out_by_row, configs))] if is_older_possible else known
+    def identities(self, kept: JsonObject) -> list[Identity]:
+        """The spellings for a run that keeps these values. A kept key that the command gives wins."""
+        overruled = values_with(KEPT, self.task.config).keys() & self.task.config.typed
+        kept = {key: value for key, value in kept.items() if key not in overruled}
+        return [self._identity(config, config.replaced(kept)) for config in self._configs]
 
-
-def held_out_by_row(config: Config) -> Config:
-    return dataclasses.replace(config, data=dataclasses.replace(config.data, by_row=True))
-
-
-def _without_idle_keys(task: AnyTask, found: Mapping[str, Split]) -> Config:
-    config = task.config
-    changes = {name: getattr(config, name).neutral_values() for name in SECTIONS}
-    if not is_import_path(config.task._target_):  # the user's own task may read any key
-        changes["data"] |= _neutral_data(task, found)
-    if "eval" not in found:
-        changes["trainer"]["eval_limit"] = None
-    values, neutral = flatten(config.as_dict()), flatten(changes)
-    if idle := [key for key in config.typed if key in neutral and neutral[key] != values[key]]:
-        log.info(
-            "This run is the same with or without %s.", ", ".join(f"{key}={values[key]}" for key in idle)
+    def _identity(self, config: Config, reading: Config) -> Identity:
+        dataset = type(self.task)(reading).dataset
+        return Identity.of(
+            config,
+            weights=self._weights,
+            tokenizer=self._tokenizer,
+            data={name: dataset.fingerprint(split) for name, split in self.splits.items()}
+            | self._other_inputs,
+            files=self._files,
+            partition=dataset.partition(self.splits["eval"]) if "eval" in self.splits else "",
+            kept={key: value for key, value in values_with(KEPT, reading).items() if value},
         )
-    return dataclasses.replace(
-        config, **{name: dataclasses.replace(getattr(config, name), **own) for name, own in changes.items()}
+
+    def closest(self, stored: Identity) -> Identity:
+        """What a run keeps is tried only if it is needed, since it may take another pass over the data."""
+        needs_kept = stored.kept and all(spelling.data != stored.data for spelling in self.spellings)
+        candidates = self.spellings + (self.identities(stored.kept) if needs_kept else [])
+        return min(candidates, key=lambda ours: (ours.data != stored.data, len(ours.differences(stored))))
+
+    def _idle_values(self) -> JsonObject:
+        """The usual value of each key that has no effect in this run."""
+        config = self.task.config
+        usual = {
+            f"{section}.{name}": value
+            for section in filter(None, SECTIONS)
+            for name, value in getattr(config, section).neutral_values().items()
+        }
+        if not is_import_path(config.task._target_):  # the user's own task may read any key
+            usual |= _idle_data(self.task, self.splits, self._files)
+        if "eval" not in self.splits:
+            usual["trainer.eval_limit"] = None
+        given = {setting.key: setting.value for setting in settings_of(config) if setting.key in config.typed}
+        if idle := [f"{key}={value}" for key, value in given.items() if usual.get(key, value) != value]:
+            log.info("This run is the same with or without %s.", ", ".join(idle))
+        return usual
+
+
+def _idle_data(task: AnyTask, splits: Mapping[str, Split], files: Mapping[str, str]) -> JsonObject:
+    data = task.config.data
+    holds_out = any(split.share != "all" for split in splits.values())
+    has_workbook = any(
+        text.suffix(file) in tables.WORKBOOKS for split in splits.values() for file in split.files
     )
+    # A file with an unknown ending is read as delimited text.
+    is_structured = set(map(text.suffix, files)) <= tables.READERS.keys() - tables.DELIMITED
+    usual_where_idle = [
+        ("data.holdout", 0.1, data.folds or (not holds_out and "eval" in splits)),
+        ("data.min_holdout", None, "eval" in splits),
+        ("data.seed", 0, not (holds_out or data.limit or data.train_limit or task.samples_features)),
+        ("data.sheet", None, not has_workbook),
+        ("data.quoted", None, is_structured),
+        ("data.escape", None, is_structured),
+        ("data.encoding", "utf-8", codecs.lookup(data.encoding).name in ("utf-8", "utf-8-sig")),
+    ]
+    return {key: usual for key, usual, is_idle in usual_where_idle if is_idle}
 
 
-def _neutral_data(task: AnyTask, found: Mapping[str, Split]) -> JsonObject:
-    data, suffixes = task.config.data, {text.suffix(file) for split in found.values() for file in split.files}
-    holds_out = any(split.share != "all" for split in found.values())
-    is_unused = {
-        "holdout": bool(data.folds) or (not holds_out and "eval" in found),
-        "min_holdout": "eval" in found,
-        "seed": not (holds_out or data.limit or data.train_limit or task.samples_features),
-        "sheet": suffixes.isdisjoint(tables.WORKBOOKS),
-        "quoted": suffixes.isdisjoint(tables.DELIMITED),
-        "escape": suffixes.isdisjoint(tables.DELIMITED),
-        "encoding": codecs.lookup(data.encoding).name in ("utf-8", "utf-8-sig"),
-    }
-    usual = {
-        "holdout": 0.1,
-        "min_holdout": None,
-        "seed": 0,
-        "sheet": None,
-        "quoted": None,
-        "escape": None,
-        "encoding": "utf-8",
-    }
-    return {key: value for key, value in usual.items() if is_unused[key]}
+@dataclass(frozen=True)
+class Located:
+    request: Request  # with any values that the run keeps
+    run: Run  # its folder need not exist
+    is_complete: bool  # it has finished, and at the length that is asked for now
+
+    @property
+    def identity(self) -> Identity:
+        return self.request.spellings[0]
 
 
-def warn_of_changes_since(model: Run, config: Config, identities: Sequence[Identity]) -> None:
+def locate_run(task: AnyTask, *, in_sweep: bool = False, index: RunIndex | None = None) -> Located:
+    """The run that the task's command means. In a sweep, a job takes over no run of another variant."""
+    request = Request(task)
+    run = find_run(task.config, request.spellings, request.closest, in_sweep, index or RunIndex())
+    if not run.exists():
+        return Located(request, run, False)
+    stored = Identity.stored(run)
+    closest = request.closest(stored)
+    if closest.kept != request.spellings[0].kept:
+        log.info("This run keeps the rows that it held out, which a new run would choose otherwise.")
+        request = Request(type(task)(task.config.replaced(closest.kept)))
+    return Located(request, run, run.is_finished and closest.digest == stored.digest)
+
+
+def possible_identities(task: AnyTask) -> Iterator[Identity]:
+    """That of a new run, and then those that earlier runs of the same command may have."""
+    request = Request(task)
+    yield from request.spellings
+    kept = list(values_with(KEPT, task.config))
+    for count in range(1, len(kept) + 1):
+        for keys in itertools.combinations(kept, count):
+            yield from request.identities(dict.fromkeys(keys, True))
+
+
+def warn_of_changes_since(model: Run, request: Request) -> None:
     """For `like=`: the same paths may no longer hold what that run read."""
-    stored, then, now = Identity.stored(model), model.config(), identities[0]
+    stored, then, config = Identity.stored(model), model.config(), request.task.config
+    now = request.closest(stored)
     if then.model.source == config.model.source and stored.weights != now.weights:
         log.warning("The weights in %s have changed since the run %s.", config.model.source, model.path)
-    paths = ("path", "train", "eval", "test", "sample")
-    if any(getattr(then.data, key) != getattr(config.data, key) for key in paths):
-        return
-    is_same_selection = then.data == config.data and then.task == config.task
-    if stored.files:
-        changed = [path for path, content in now.files.items() if stored.files.get(path, content) != content]
-        changed += (
-            sorted(now.files.keys() ^ stored.files.keys())
-            if is_same_selection and now.data.keys() == stored.data.keys()
-            else []
-        )
-    else:  # format 1 knows only the splits
-        changed = (
-            list(now.files)
-            if is_same_selection and all(each.data != stored.data for each in identities)
-            else []
-        )
+    changed = [path for path, content in now.files.items() if stored.files.get(path, content) != content]
+    has_other_rows = any(stored.data.get(name, content) != content for name, content in now.data.items())
+    if has_other_rows and (then.data, then.task) == (config.data, config.task):
+        changed += sorted(now.files.keys() ^ stored.files.keys())  # a glob or a folder has other files now
     if changed:
         log.warning("The data has changed since the run %s: %s.", model.path, ", ".join(changed))

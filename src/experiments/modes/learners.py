@@ -1,25 +1,24 @@
 """Makes the learner for a run that trains. In a sweep, the last job's may serve again."""
 
-import dataclasses
 import gc
 from collections.abc import Mapping
 
 import numpy as np
 
+from experiments.config.roles import INPUT, NAMING, PER_COMMAND, Mark, settings_of
 from experiments.config.schema import Config
 from experiments.core import fingerprints, storage
 from experiments.devices import global_settings
 from experiments.devices.cluster import Cluster, connect
 from experiments.features.features import Features
+from experiments.inference.faults import explained_faults
 from experiments.runs.folder import USED_TOKENS, Run
 from experiments.runs.identity import Identity
 from experiments.tasks.protocols import FittedTask
-from experiments.training.learner import Learner, explained_faults
+from experiments.training.learner import Learner
 
 DECAYING_ALIKE = ("adamw", "radam")  # the optimizers under which every unused row shrinks by one factor
 MAX_SCANNED_TOKENS = 50_000_000  # so large a set takes long to go through, and uses most words anyway
-# A traced step holds none of these.
-VALUES = ("seed", "tag", "optimizer.lr", "schedule.", "trainer.epochs", "trainer.steps", "trainer.min_steps")
 
 _last: dict[str, Learner] = {}  # at most one, by all that its graphs hold
 
@@ -53,8 +52,8 @@ def _used_tokens(config: Config, train: Features | None, run: Run) -> np.ndarray
     """None if the word table stays whole. A run goes on as it began, and one of no steps may be extended."""
     if run.exists():
         return np.frombuffer(run.asset(USED_TOKENS), "<i8") if run.has_asset(USED_TOKENS) else None
-    # The user's own task may change tokens within the step.
-    is_plain = not config.users_modules and config.model.kind == "encoder"
+    # The user's own task may change tokens within the step, and a model that generates scores every word.
+    is_plain = not (config.users_modules or config.model.generates)
     if not (train and is_plain and config.optimizer._target_ in DECAYING_ALIKE):
         return None
     if train.lengths.sum() > MAX_SCANNED_TOKENS:
@@ -67,7 +66,7 @@ def _graph_key(config: Config, identity: Identity, used: np.ndarray | None) -> s
     """None if the user's own code has a part in the job, since it may keep any state."""
     if config.users_modules or config.trainer.callbacks:
         return None
-    settings = {key: value for key, value in identity.settings.items() if not key.startswith(VALUES)}
-    trainer = dataclasses.replace(config.trainer, epochs=0.0, steps=None, min_steps=None, prune_below=())
+    untraced = (Mark.UNTRACED, PER_COMMAND, NAMING, INPUT)
+    traced = [(setting.key, setting.value) for setting in settings_of(config) if not setting.has(*untraced)]
     inputs = [identity.data, identity.weights, identity.tokenizer, None if used is None else used.tolist()]
-    return fingerprints.of_value([settings, inputs, repr(trainer), repr(config.strategy), config.cache])
+    return fingerprints.of_value([repr(traced), inputs, config.cache])

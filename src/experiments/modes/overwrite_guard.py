@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from experiments.config.roles import input_paths
 from experiments.core import storage
 from experiments.core.errors import UserError
+from experiments.datasets.reader import KeepsLabelsApart
 from experiments.runs.exported import TASK_FOLDER, ExportedRun, open_run
 from experiments.runs.folder import Run
 from experiments.tasks.protocols import AnyTask
@@ -13,31 +15,22 @@ from experiments.tasks.protocols import AnyTask
 
 def _inputs(task: AnyTask, in_buckets: bool) -> Iterator[str]:
     """Files and folders, either local or remote: a local command must not need a run's bucket."""
-    config, data, reader = task.config, task.config.data, task.reader
-
-    def is_wanted(path: str) -> bool:
-        return storage.is_remote(path) == in_buckets
-
-    named = [pattern for own in (data.train, data.eval, data.test, data.unlabelled) for pattern in own or ()]
-    for pattern in filter(is_wanted, named):
-        yield from reader.with_label_files(storage.matching(pattern))
-    yield from filter(is_wanted, task.other_inputs().values())
-    if data.path and is_wanted(data.path):
-        if storage.is_folder(data.path):
-            with suppress(UserError):
-                yield from (file for split in reader.native(data.path) for file in split.files)
-        else:
-            yield data.path
-    if isinstance(task.trained, ExportedRun) and is_wanted(task.trained.path):
-        yield from (
-            storage.join(task.trained.path, name)
-            for name in ("config.json", "tokenizer.json", "export.json", TASK_FOLDER)
-        )
-    if vocabulary := getattr(config.model, "vocab", None):
-        yield vocabulary
-    source = config.model.source
-    if source and is_wanted(source) and not Run(source).exists():  # a run's files are guarded anyway
-        yield from storage.files_under(source)
+    reader = task.reader
+    for key, paths in input_paths(task.config).items():
+        for path in (path for path in paths if storage.is_remote(path) == in_buckets):
+            if key == "data.path" and storage.is_folder(path):  # the folder may hold other files too
+                with suppress(UserError):
+                    yield from (file for split in reader.native(path) for file in split.files)
+            elif key.startswith("data."):
+                yield from (files := storage.matching(path))
+                if isinstance(reader, KeepsLabelsApart):
+                    with suppress(UserError):
+                        yield from reader.with_label_files(files)
+            elif not Run(path).exists():  # a run's files are guarded anyway
+                yield from storage.files_under(path) if storage.is_folder(path) else [path]
+    if isinstance(task.trained, ExportedRun) and storage.is_remote(task.trained.path) == in_buckets:
+        names = ("config.json", "tokenizer.json", "export.json", TASK_FOLDER)
+        yield from (storage.join(task.trained.path, name) for name in names)
 
 
 def _identity(path: str) -> object:
@@ -70,7 +63,7 @@ class Guard:
             return
         places = list(_with_folders_above(path))
         identities = set(map(_identity, places))
-        for known in (each for task in self._tasks for each in _inputs(task, storage.is_remote(path))):
+        for known in (file for task in self._tasks for file in _inputs(task, storage.is_remote(path))):
             if _identity(known) in identities:
                 raise UserError(f"Writing {path} would overwrite the input {known}. Choose another output=.")
         for folder in places[1:5]:

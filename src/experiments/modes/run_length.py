@@ -1,12 +1,10 @@
 """The length that a command asks of a run that exists."""
 
-import dataclasses
-
 from experiments.config.schema import Config
 from experiments.core.console import log
 from experiments.modes import setup
 from experiments.runs.folder import Run
-from experiments.tasks import splits
+from experiments.tasks.opening import make_task
 from experiments.training.intervals import describe_length, how_to_extend, total_steps, training_batches
 
 
@@ -33,12 +31,11 @@ def no_shorter_than_run(config: Config) -> Config:
         f"That covers trainer.epochs={config.trainer.epochs:g}. "
         f"{how_to_extend(result['total_steps'], per_epoch)}"
     )
-    trainer = dataclasses.replace(config.trainer, epochs=then.epochs, min_steps=then.min_steps)
-    return dataclasses.replace(config, trainer=trainer)
+    return config.replaced({"trainer.epochs": then.epochs, "trainer.min_steps": then.min_steps})
 
 
 def _steps_per_epoch(config: Config) -> int:
-    """Before format 3, a result did not say."""
-    task = setup.make_task(config)
-    _, prepared = setup.prepare_training(task, splits.for_training(task.reader))
+    """For a run whose result does not say."""
+    task = make_task(config)
+    _, prepared = setup.prepare_training(task, task.dataset.for_training())
     return training_batches(prepared["train"], config).steps_per_epoch() if "train" in prepared else 1

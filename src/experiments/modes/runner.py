@@ -19,12 +19,11 @@ from experiments.inference.predictor import Predictor
 from experiments.modes import closing_lines, setup
 from experiments.modes.destination import Destination
 from experiments.modes.export import export
-from experiments.modes.identification import identities_for
+from experiments.modes.identification import locate_run
 from experiments.modes.overwrite_guard import Guard
 from experiments.modes.result import Result
 from experiments.modes.setup import prepare_training
 from experiments.modes.train import train
-from experiments.runs.lookup import find_run
 from experiments.tasks.extras import ScoresFiles
 from experiments.tasks.opening import make_task, task_of_run
 from experiments.tasks.protocols import Scores
@@ -93,7 +92,7 @@ def prepare(config: Config) -> Result:
 def check(config: Config) -> Result:
     cluster, task = connect_if_it_can_fail(config), make_task(config)
     found = task.dataset.for_training()
-    run = find_run(config, identities_for(task, found), in_sweep=False)
+    run = locate_run(task).run
     fitted, prepared = setup.prepare_estimate(task, found)
     from experiments.devices.cluster import connect
     from experiments.inference.faults import explained_faults

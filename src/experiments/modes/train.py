@@ -2,64 +2,56 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from experiments.config.schema import Config
-from experiments.core.console import log
-from experiments.core.errors import DamagedFile
+from experiments.core.errors import DamagedFile, UserError
 from experiments.core.lease import Lease
 from experiments.devices import preflight
+from experiments.inference.engines import connect_if_it_can_fail
 from experiments.modes import closing_lines, export
-from experiments.modes.identification import held_out_by_row, identities_for, warn_of_changes_since
+from experiments.modes.identification import Located, locate_run, warn_of_changes_since
 from experiments.modes.result import Result
 from experiments.modes.run_length import no_shorter_than_run
-from experiments.modes.setup import (
-    connect_if_it_can_fail,
-    make_task,
-    prepare_training,
-)
+from experiments.modes.setup import prepare_training
 from experiments.runs.folder import Run
-from experiments.runs.identity import Identity
+from experiments.runs.identity import Identity, Stage, record_stage
 from experiments.runs.log_file import LogFile
-from experiments.runs.lookup import find_run, is_complete
-from experiments.tasks import splits
+from experiments.tasks.opening import make_task
+
+if TYPE_CHECKING:
+    from experiments.devices.cluster import Cluster
 
 
 def train(
-    config: Config, *, in_sweep: bool = False, on_located: Callable[[Run], None] = lambda _: None
+    config: Config,
+    *,
+    in_sweep: bool = False,
+    on_located: Callable[[Run], None] = lambda _: None,
+    stage: Stage | None = None,
 ) -> Result:
     with LogFile() as log_file:
         config = no_shorter_than_run(config)
-        cluster, task = connect_if_it_can_fail(config), make_task(config)
-        found = splits.for_training(task.reader)
-        identities = identities_for(task, found)
-        run = find_run(config, identities, in_sweep=in_sweep)
-        on_located(run)
-        if run.exists() and Identity.stored(run).partition != identities[0].partition:
-            log.info("This run was made by an earlier release, and keeps the rows that it held out.")
-            config = held_out_by_row(config)
-            task = make_task(config)
-            identities = identities_for(task, found)
-        if config.like:
-            warn_of_changes_since(Run(config.like), config, identities)
-        is_chief = preflight.is_chief(config.strategy)
-        if is_complete(run, identities) and _has_sound_records(run):
-            closing_lines.log_repeated(run, identities[0].code)
-        else:
-            run.refuse_if_cleaned()
-            if is_chief:
-                Lease(run.path).wait_or_refuse()
-            fitted, prepared = prepare_training(task, found, resumed=run if run.exists() else None)
-            if config.export:
-                from experiments.export.publishing import checked_serving
-
-                checked_serving(config, fitted)
-            from experiments.modes import learners
-            from experiments.modes.stages import run_stages
-
-            learner = learners.for_training(config, fitted, prepared, run, identities[0], cluster, in_sweep)
-            run = Run(learner.cluster.from_chief(run.path))
-            run_stages(learner, prepared, found, run, identities[0], log_file)
-        if not is_chief:
+        cluster = connect_if_it_can_fail(config)
+        while True:
+            located = locate_run(make_task(config), in_sweep=in_sweep)
+            on_located(run := located.run)
+            if config.like:
+                warn_of_changes_since(Run(config.like), located.request)
+            stage = Identity.stored(run).stage if config.run and run.exists() else stage or Stage()
+            if located.is_complete and _has_sound_records(run):
+                record_stage(run, stage)
+                closing_lines.log_repeated(run, located.identity.code)
+                break
+            try:
+                run = _train(located, stage, cluster, in_sweep, log_file)
+                break
+            except UserError:
+                # Another sweep or study shares this job. What it leaves is used, or trained further.
+                if not (in_sweep and Lease(run.path).is_held):
+                    raise
+                Lease(run.path, patient=True).wait_or_refuse()
+        if not preflight.is_chief(config.strategy):
             return Result(run.path, details={"run": run.path})
         closing_lines.log_result(run)
     if config.export:
@@ -67,13 +59,35 @@ def train(
         chose_source = (
             config.checkpoint == config.model.checkpoint and Run(config.model.source or "").exists()
         )
+        checkpoint = "best" if chose_source else config.checkpoint
         export.export(
-            dataclasses.replace(
-                config, run=run.path, checkpoint="best" if chose_source else config.checkpoint, split=None
-            )
+            dataclasses.replace(located.request.task.config, run=run.path, checkpoint=checkpoint, split=None)
         )
     result = run.result()
     return Result(run.path, result.get("eval", {}), result.get("test", {}), {**result, "run": run.path})
+
+
+def _train(
+    located: Located, stage: Stage, cluster: "Cluster | None", in_sweep: bool, log_file: LogFile
+) -> Run:
+    """Returns the run as the chief knows it."""
+    task, splits, run = located.request.task, located.request.splits, located.run
+    config, identity = task.config, dataclasses.replace(located.identity, stage=stage)
+    run.refuse_if_cleaned()
+    if preflight.is_chief(config.strategy):
+        Lease(run.path).wait_or_refuse()
+    fitted, prepared = prepare_training(task, splits, resumed=run if run.exists() else None)
+    if config.export:
+        from experiments.export.publishing import checked_serving
+
+        checked_serving(config, fitted)
+    from experiments.modes import learners
+    from experiments.modes.stages import run_stages
+
+    learner = learners.for_training(config, fitted, prepared, run, identity, cluster, in_sweep)
+    run = Run(learner.cluster.from_chief(run.path))
+    run_stages(learner, prepared, splits, run, identity, log_file)
+    return run
 
 
 def _has_sound_records(run: Run) -> bool:

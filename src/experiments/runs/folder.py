@@ -30,10 +30,12 @@ SEAL = "sha256"  # of the rest of a file, so that damage never passes for a sett
 ASSET_DIGESTS = "digests.json"
 DECISIONS = "model/decisions.json"  # what was chosen on the validation set after training
 USED_TOKENS = "used.tokens"  # the ids whose rows were trained, if the word table was split
-UNLABELLED_DIGESTS = "unlabelled.digests"  # of the texts that it has learnt from without labels
 TRAINING_DIGESTS = "training_texts.bin"
 # The command that made a run writes these again.
 REWRITTEN = ("result.json", "config.yaml", "environment.json", "history.json")
+FIRST_WRITTEN = re.compile(
+    rf"\.lease|model|(result|identity|environment)\.json|events\.out\..*|{storage.DRAFT.pattern}"
+)
 OWN_STATE = re.compile(
     r"(result|identity|environment|history)\.json|config\.yaml|run\.log|events\.out\..*"
     r"|(checkpoints|model)/.*|predictions/[^/]*"
@@ -74,6 +76,12 @@ class Run:
         """`config.yaml` is written once everything that describes the run is there."""
         return storage.exists(self.file("config.yaml"))
 
+    @property
+    def is_vacant(self) -> bool:
+        """Whether it holds nothing, or only what a start leaves that is killed before the run exists."""
+        names = storage.children(self.path)
+        return not names or (".lease" in names and all(map(FIRST_WRITTEN.fullmatch, names)))
+
     def is_own_state(self, path: str) -> bool:
         return bool(OWN_STATE.fullmatch(path.removeprefix(f"{self.path}/")))
 
@@ -82,7 +90,7 @@ class Run:
         path = self.file(name)
         try:
             stored = storage.read_json(path)
-            seal = stored.pop(SEAL, None)  # format 1 has none
+            seal = stored.pop(SEAL, None)  # a user who edits the file deletes it
             is_intact = seal in (None, fingerprints.of_value(stored))
             content = migrations.migrated(stored, path)
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -148,7 +156,7 @@ class Run:
 
     def asset(self, name: str) -> bytes:
         content = storage.read_bytes(self.file("model", name))
-        if self.has_asset(ASSET_DIGESTS):  # format 1 has none
+        if self.has_asset(ASSET_DIGESTS):
             digests = self.read(f"model/{ASSET_DIGESTS}")["digests"]
             if digests.get(name) != fingerprints.of_bytes(content):
                 raise _damaged(self.file("model", name))

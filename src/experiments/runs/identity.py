@@ -1,48 +1,57 @@
-"""What makes two commands the same run."""
+"""What makes two commands the same run, and two runs the same setting."""
 
 import dataclasses
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Self
 
-from experiments.config.roles import VARIANT, settings_of, values_with
+from experiments.config.roles import PER_COMMAND, VARIANT, Mark, settings_of, values_with
 from experiments.config.schema import Config, flatten
 from experiments.core import fingerprints, source_code
 from experiments.core.json_values import Json, JsonObject
 from experiments.runs.folder import Run
+from experiments.runs.migrations import UNKNOWN
 
-SECTIONS = ("task", "model", "optimizer", "schedule", "tuning", "data", "trainer")
+__all__ = ["UNKNOWN", "Identity", "Stage", "comparable_settings", "record_identity", "record_stage"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The part that a run plays in a study. It is recorded beside the identity, and never counts."""
+
+    name: str | None = None  # first, tune or report
+    tuned: Mapping[str, str] = field(default_factory=dict)  # the values that a trial tries
+
+    def stored_over(self, record: Mapping[str, Json]) -> JsonObject:
+        """One run may serve several commands. It counts as a trial only while no other command wants it."""
+        name = max(self.name, record.get("stage", "tune"), key=lambda name: (name != "tune", bool(name)))
+        return {"stage": name, "tuned": dict(self.tuned or record.get("tuned", {}))}
 
 
 @dataclass(frozen=True)
 class Identity:
     settings: JsonObject
-    data: dict[str, str]  # a fingerprint for each split
-    weights: str
     variant: JsonObject  # may change while a run is unfinished; tells finished ones apart
-    users_code: str | None  # a fingerprint of the modules that settings name by their paths, if there are any
+    weights: str
     tokenizer: str | None  # a fingerprint of all its rules. `weights` covers only its vocabulary
+    users_code: str | None  # a fingerprint of the modules that settings name by their paths, if there are any
+    data: dict[str, str]  # a fingerprint for each split, and for each other input
     files: dict[str, str]  # a fingerprint for each path of the data, to say which one has changed
-    partition: str = ""  # how rows were held out, if that differs from how format 2 did. `data` covers it
+    partition: str  # what stayed together when rows were held out. `data` covers it
+    kept: JsonObject  # the values that `data` was taken with, where its command would now have others
+    stage: Stage = field(default_factory=Stage, compare=False)
 
     @classmethod
-    def of(
-        cls,
-        config: Config,
-        data: Mapping[str, str],
-        weights: str,
-        tokenizer: str | None,
-        files: Mapping[str, str],
-        partition: str,
-    ) -> Self:
+    def of(cls, config: Config, **inputs: Json) -> Self:
+        """`inputs` are the fields that the config alone cannot tell."""
         values = flatten(config.as_dict())
-        settings = {each.key: values[each.key] for each in settings_of(config) if each.counts}
+        settings = {setting.key: values[setting.key] for setting in settings_of(config) if setting.counts}
         if config.trainer.steps is not None:
             del settings["trainer.epochs"]
-        variant = values_with(VARIANT, config)
         users_code = source_code.of_users_modules(config.users_modules) if config.users_modules else None
-        return cls(settings, dict(data), weights, variant, users_code, tokenizer, dict(files), partition)
+        return cls(settings, values_with(VARIANT, config), users_code=users_code, **inputs)
 
     @classmethod
     def stored(cls, run: Run) -> Self:
@@ -50,7 +59,8 @@ class Identity:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Json]) -> Self:
-        return cls(**{field.name: record[field.name] for field in dataclasses.fields(cls)})
+        values = {field.name: record[field.name] for field in dataclasses.fields(cls)}
+        return cls(**values | {"stage": Stage(record["stage"], record["tuned"])})
 
     @property
     def digest(self) -> str:
@@ -61,47 +71,71 @@ class Identity:
         """A fingerprint of all the code that would make this run now."""
         return fingerprints.of_value([source_code.of_packages(), self.users_code])
 
+    @property
+    def terms(self) -> JsonObject:
+        """All that makes the run, under names to show. Seeds of one setting differ only in `seed`.
+
+        A term that is absent is None, and one that the run did not record is `UNKNOWN`.
+        """
+        contents = {f"content of {name}": fingerprint for name, fingerprint in self.data.items()}
+        parts = {"weights": self.weights, "tokenizer": self.tokenizer, "your code": self.users_code}
+        return self.settings | self.variant | contents | parts
+
+    def across_folds(self) -> Self:
+        """What all the folds of one cross-validation have in common."""
+        settings = {key: value for key, value in self.settings.items() if key != "data.fold"}
+        whole = fingerprints.of_value([sorted(self.files.values()), self.partition])
+        return dataclasses.replace(self, settings=settings, data={"train": whole})
+
     def has_inputs_of(self, other: Self) -> bool:
         return (self.data, self.weights) == (other.data, other.weights)
 
     def changed_files(self, now: Mapping[str, str]) -> list[str]:
-        """The paths that the run did not read as they are now. Format 1 cannot tell, and names all."""
+        """The paths that the run is not known to have read as they are now."""
         return [path for path, fingerprint in now.items() if fingerprint not in self.files.values()]
 
     def differences(self, stored: Self) -> dict[str, str]:
         """By key, in words."""
-        found = {
+        words = {
             key: f"{key}={self.settings.get(key)} (the run has {stored.settings.get(key)})"
             for key in self.settings | stored.settings
             if self.settings.get(key) != stored.settings.get(key)
         }
         if self.weights != stored.weights:
-            found["model.source"] = "the content of model.source"
-        elif stored.tokenizer not in (None, self.tokenizer):
-            found["model.source"] = "the tokenizer of model.source"
+            words["model.source"] = "the content of model.source"
+        elif stored.tokenizer not in (UNKNOWN, self.tokenizer):
+            words["model.source"] = "the tokenizer of model.source"
         changed = [name for name in self.data | stored.data if self.data.get(name) != stored.data.get(name)]
-        if changed and not any(key.startswith(("data.", "task.")) for key in found):
-            found["data"] = (
-                f"the content of the data ({', '.join(stored.changed_files(self.files) or changed)})"
-            )
-        return found
+        if changed and not any(key.startswith(("data.", "task.")) for key in words):
+            named = ", ".join(stored.changed_files(self.files) or changed)
+            words["data"] = f"the content of the data ({named})"
+        return words
 
 
 def record_identity(run: Run, config: Config, identity: Identity) -> None:
     """Also stores every setting, flat, so that hundreds of runs can be compared without parsing YAML."""
-    created = run.read_if_sound("identity.json").get("created", time.time())
+    earlier = run.read_if_sound("identity.json")
+    described = {"config": comparable_settings(config), "typed": config.typed}
+    created = earlier.get("created", time.time())
     run.write(
         "identity.json",
-        {"created": created, **vars(identity), "config": comparable_settings(config), "typed": config.typed},
+        {"created": created, **vars(identity), **identity.stage.stored_over(earlier), **described},
     )
 
 
+def record_stage(run: Run, stage: Stage) -> None:
+    """For a run that a command found, and need not train."""
+    record = run.read("identity.json")
+    if (updated := record | stage.stored_over(record)) != record:
+        with suppress(OSError):  # we may only be allowed to read this run
+            run.write("identity.json", updated)
+
+
 def comparable_settings(config: Config) -> JsonObject:
+    """The settings that tables show: the option of each group, and the keys that describe the run."""
     values = flatten(config.as_dict())
-    kept = {
-        key: value
-        for key, value in values.items()
-        if key in ("seed", "tag") or (key.split(".")[0] in (*SECTIONS, "strategy") and "_target_" not in key)
+    return config.choices | {
+        setting.key: values[setting.key]
+        for setting in settings_of(config)
+        if ("." in setting.key or setting.counts) and not setting.has(Mark.IMPLIED, PER_COMMAND)
     }
-    hidden = ("model.kind", "strategy.name", "tuning.method", "data.download")
-    return config.choices | {key: value for key, value in kept.items() if key not in hidden}

@@ -5,31 +5,59 @@ read: a run that is only looked at stays as it was.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from experiments.config.names import stable_name
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.core.json_values import JsonObject
+from experiments.core.json_values import Json, JsonObject
 from experiments.runs.account import THRESHOLDS, Account
 from experiments.runs.result import HEAD_ESTIMATE
 
-FORMAT = 3
+if TYPE_CHECKING:
+    from experiments.runs.folder import Run
+
+FORMAT = 4
+UNKNOWN = "unknown"  # stands for a fingerprint that a run did not record
+# Before format 4, a digest was of a text exactly as it was typed. By today's asset, the one that held those.
+DIGESTS_AS_TYPED = {"training_rows.bin": "training_texts.bin", "unlabelled_rows.bin": "unlabelled.digests"}
+# Format 1 named built-in parts by their import paths.
+FORMER_PATHS = {
+    "experiments.tasks.classification.classify.Classify": "classify",
+    "experiments.tasks.classification.demo.Demo": "demo",
+    "experiments.tasks.classification.glue.Glue": "glue",
+    "experiments.tasks.classification.imdb.Imdb": "imdb",
+    "experiments.tasks.qa.nq.NaturalQuestions": "nq",
+    "experiments.tasks.qa.squad.Squad": "squad",
+    "experiments.tasks.translation.translate.Translate": "translate",
+    "experiments.tasks.classification.heads.ClsHead": "cls",
+    "experiments.tasks.classification.heads.MaxMeanHead": "max_mean",
+    **{f"experiments.training.optimizers.{name}": name for name in ("adamw", "radam", "lamb")},
+    **{
+        f"experiments.training.schedules.{name}": name
+        for name in ("linear", "constant", "cosine", "cyclic", "one_cycle", "noam")
+    },
+}
+
+
+def _renamed(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _renamed(item) for key, item in value.items()}
+    return FORMER_PATHS.get(value.replace(":", "."), value) if isinstance(value, str) else value
 
 
 def _identity_from_1(stored: JsonObject) -> JsonObject:
-    """Format 1 named built-in parts by their paths, and left out a user's settings that had their default."""
-    own = {key: value for key, value in stored["config"].items() if key.startswith("task.")}
-    if own.get("task.eval_max_length") is None:
-        own.pop("task.eval_max_length", None)
-    settings = own | stored["settings"]
-    for key in settings.keys() & {"task._target_", "task.head", "optimizer._target_", "schedule._target_"}:
-        settings[key] = stable_name(settings[key])
-    return stored | {"settings": settings, "users_code": None, "tokenizer": None, "files": {}}
+    """Format 1 left out a user's settings that had their default, and took fewer fingerprints."""
+    task = {key: value for key, value in stored["config"].items() if key.startswith("task.")}
+    if task.get("task.eval_max_length") is None:
+        task.pop("task.eval_max_length", None)
+    unrecorded = {"users_code": UNKNOWN, "tokenizer": UNKNOWN, "files": {}}
+    return dict(_renamed(stored | {"settings": task | stored["settings"]} | unrecorded))
 
 
 def _config_from_1(stored: JsonObject) -> JsonObject:
     """In format 1, `checkpoint` also chose among the weights of a run that was `model.source`."""
-    return stored | {"model": stored["model"] | {"checkpoint": stored["checkpoint"]}}
+    return dict(_renamed(stored | {"model": stored["model"] | {"checkpoint": stored["checkpoint"]}}))
 
 
 def _result_from_1(stored: JsonObject) -> JsonObject:
@@ -51,7 +79,7 @@ def _config_from_2(stored: JsonObject) -> JsonObject:
 
 
 def _identity_from_2(stored: JsonObject) -> JsonObject:
-    return stored | {"partition": "", "config": stored["config"] | {"data.by_row": True}}
+    return _keeping(stored | {"partition": ""}, {"data.by_row": True})
 
 
 def _result_from_2(stored: JsonObject) -> JsonObject:
@@ -77,7 +105,36 @@ def _export_from_2(stored: JsonObject) -> JsonObject:
     return stored | {"unrecorded": True}
 
 
-# By the format that they read, and the file's name. Validation updates the names in `config.yaml`.
+def _config_from_3(stored: JsonObject) -> JsonObject:
+    """Up to format 3, NQ held out whole questions and not whole pages."""
+    is_nq = stored["task"]["_target_"] == "nq"
+    return stored | {"task": stored["task"] | {"by_question": True}} if is_nq else stored
+
+
+def _identity_from_3(stored: JsonObject) -> JsonObject:
+    settings, config = stored["settings"], stored["config"]
+    config.pop("trainer.prune_below", None)
+    stored = _keeping(stored, {"data.by_row": True} if config.get("data.by_row") else {})
+    if settings["task._target_"] == "nq":
+        stored = _keeping(stored, {"task.by_question": True})
+    # Format 3 took two keys to have no effect on delimited text in a file with an unusual ending.
+    structured = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
+    if not all(path.lower().removesuffix(".gz").endswith(structured) for path in stored["files"]):
+        settings["data.quoted"] = config["data.quoted"]
+        if config.get("data.escape") != settings.get("data.escape"):
+            settings["data.escape"], stored["kept"]["data.escape"] = config["data.escape"], None
+    # A study's trials were told by their seed, and `compare --table` took them to tune the rate.
+    is_trial = config["seed"] == 1000
+    tuned = {"optimizer.lr": str(config["optimizer.lr"])} if is_trial else {}
+    return stored | {"stage": "tune" if is_trial else None, "tuned": tuned}
+
+
+def _keeping(identity: JsonObject, values: JsonObject) -> JsonObject:
+    """The identity of a run that keeps these values, which a new run of its command does not get."""
+    return identity | {"config": identity["config"] | values, "kept": identity.get("kept", {}) | values}
+
+
+# By the format that they read, and the file's name.
 MIGRATIONS: dict[tuple[int, str], Callable[[JsonObject], JsonObject]] = {
     (1, "config.yaml"): _config_from_1,
     (1, "export.json"): _export_from_1,
@@ -88,6 +145,9 @@ MIGRATIONS: dict[tuple[int, str], Callable[[JsonObject], JsonObject]] = {
     (2, "identity.json"): _identity_from_2,
     (2, "origin.json"): _identity_from_2,
     (2, "result.json"): _result_from_2,
+    (3, "config.yaml"): _config_from_3,
+    (3, "identity.json"): _identity_from_3,
+    (3, "origin.json"): _identity_from_3,
 }
 
 
@@ -100,4 +160,38 @@ def migrated(stored: JsonObject, path: str) -> JsonObject:
         )
     for version in range(stored["format"], FORMAT):
         stored = MIGRATIONS.get((version, storage.name(path)), dict)(stored)
+    if stored["format"] < 4 and stored.get("stage") and _is_of_plain_command(storage.parent(path)):
+        stored |= {"stage": None, "tuned": {}}
     return stored | {"format": FORMAT}
+
+
+def _is_of_plain_command(run: str) -> bool:
+    """Whether `python -m experiments` made the run, and so no study."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return " -m experiments " in storage.read_json(storage.join(run, "environment.json"))["command"]
+    return False
+
+
+def migrated_head(head: JsonObject, run: "Run") -> JsonObject:
+    """A tagger of format 2 did not store how its data had its words, but its validation set shows it."""
+    if head["kind"] != "tags" or head.get("word_splitting") is not None:
+        return head
+    import regex
+
+    from experiments.readers.offsets import UNSPACED
+
+    atom = regex.compile(rf"(?:(?!{UNSPACED})[^\W_])+|(?=\S)\X")
+    if words := [word for prediction in run.predictions("eval") or () for word in prediction["tokens"]]:
+        is_worded = any(len(atom.findall(word)) > 1 for word in words)
+    else:
+        files = [path.lower().removesuffix(".gz") for path in run.config().data.train or ()]
+        is_worded = not any(path.endswith((".json", ".jsonl", ".ndjson")) for path in files)
+    return head | {"word_splitting": {} if is_worded else {"atoms": True}}
+
+
+def is_unrecorded_report(folder: str) -> bool:
+    """Whether the folder holds a report of format 2, which kept no record of the files that it wrote."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        report = storage.read_json(storage.join(folder, "report.json"))
+        return bool(report["format"] < 3 and "interval" in report)
+    return False

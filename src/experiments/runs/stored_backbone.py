@@ -10,6 +10,7 @@ from experiments.models import location
 from experiments.models.architecture import Architecture
 from experiments.models.backbone import Backbone, TrainedHead, of_folder, with_lora_merged
 from experiments.models.tokenizer import Tokenizer
+from experiments.runs import migrations
 from experiments.runs.folder import DECISIONS, Run
 
 
@@ -18,13 +19,11 @@ def tokenizer_of(run: Run) -> Tokenizer:
 
 
 def head_of(run: Run) -> TrainedHead:
-    described = run.json_asset("backbone.json")["head"]
+    if not (described := run.json_asset("backbone.json")["head"]):
+        return Backbone.head
+    head = migrations.migrated_head(described, run)
     decisions = run.read(DECISIONS) if storage.exists(run.file(DECISIONS)) else {}
-    return (
-        TrainedHead(**described | {"thresholds": decisions.get("thresholds", described.get("thresholds"))})
-        if described
-        else Backbone.head
-    )
+    return TrainedHead(**head | {"thresholds": decisions.get("thresholds", head.get("thresholds"))})
 
 
 def of_run(run: Run, checkpoint: str | int) -> Backbone:

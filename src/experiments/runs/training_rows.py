@@ -8,11 +8,10 @@ import numpy as np
 from experiments.core import storage
 from experiments.datasets.examples import Facts, digest_of
 from experiments.runs.folder import Run
+from experiments.runs.migrations import DIGESTS_AS_TYPED
 
 TRAINED = "training_rows.bin"
 UNLABELLED = "unlabelled_rows.bin"  # learnt from without labels
-# Before format 4, a digest was of a text exactly as it was typed, and these assets held them.
-AS_TYPED = {TRAINED: "training_texts.bin", UNLABELLED: "unlabelled.digests"}
 
 
 def packed(digests: Iterable[int]) -> bytes:
@@ -23,7 +22,7 @@ def assets_for(digests: np.ndarray, source: Run | None) -> dict[str, bytes]:
     """For a new run, with the rows of the run that it starts from: its weights have seen them too."""
     inherited = {
         name: stored
-        for name in (TRAINED, AS_TYPED[TRAINED])
+        for name in (TRAINED, DIGESTS_AS_TYPED[TRAINED])
         if source and (stored := source.training_digests(name)) is not None
     }
     inherited[TRAINED] = np.union1d(digests, inherited.get(TRAINED, digests))
@@ -32,7 +31,7 @@ def assets_for(digests: np.ndarray, source: Run | None) -> dict[str, bytes]:
 
 def digests_seen(run: Run, among: Iterable[Facts], asset: str = TRAINED) -> np.ndarray | None:
     """Digests that include those of all rows in `among` that the run has seen. None if it cannot tell."""
-    digests, as_typed = run.training_digests(asset), run.training_digests(AS_TYPED[asset])
+    digests, as_typed = run.training_digests(asset), run.training_digests(DIGESTS_AS_TYPED[asset])
     if as_typed is None:
         return digests
     typed = set(as_typed.tolist()) - {0}

@@ -13,10 +13,9 @@ from experiments.devices import preflight
 from experiments.features.features import Features
 from experiments.models import location
 from experiments.modes import setup
-from experiments.modes.identification import identities_for
+from experiments.modes.identification import locate_run
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
-from experiments.runs.lookup import find_run, is_complete
 from experiments.tasks import splits
 from experiments.tasks.protocols import FittedTask
 from experiments.training.intervals import Intervals, training_batches
@@ -44,11 +43,10 @@ class Checker:
     def locate(self, config: Config) -> Checked:
         preflight.check_storage(config)
         task = setup.make_task(config)
-        identities = identities_for(task, splits.for_training(task.reader))
-        run = find_run(config, identities, in_sweep=True)
+        located = locate_run(task, in_sweep=True)
         source = location.locate(config.model) if config.model.kind == "encoder" else config.model.source
-        inputs = [*identities[0].files, *filter(None, [source, getattr(config.model, "vocab", None)])]
-        return Checked(config, identities[0], run, is_complete(run, identities), inputs)
+        inputs = [*located.identity.files, *filter(None, [source, getattr(config.model, "vocab", None)])]
+        return Checked(config, located.identity, located.run, located.is_complete, inputs)
 
     def prepare(self, config: Config) -> tuple[FittedTask, Mapping[str, Features]]:
         trainer = config.trainer

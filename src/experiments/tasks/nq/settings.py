@@ -34,7 +34,7 @@ class NqSettings(WindowSettings):
     top_candidates: Added[Count] = USUAL_TOP
     """How many of the ranker's best candidates are read."""
     by_question: Kept[bool] = False
-    """Whether a holdout takes whole questions and not whole pages. Runs from before format 4 have it."""
+    """Whether a holdout takes whole questions and not whole pages. A run keeps its own value."""
 
     def neutral_values(self) -> JsonObject:
         unused = {"max_contexts": 48} if self.ranker else {"top_candidates": USUAL_TOP}

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from experiments.config.names import is_import_path
 from experiments.config.roles import Added, AfterFeatures
-from experiments.config.schema import LossSettings, PartName
+from experiments.config.schema import LossSettings
 
 HEADS = ("cls", "max_mean", "mean")
 
@@ -16,7 +16,7 @@ class ClassificationSettings(LossSettings):
     keep: Literal["first", "last", "both_ends"]
     """Which part of a long text is kept. With both_ends, a quarter comes from its start and the rest from its
     end."""
-    head: AfterFeatures[PartName]
+    head: AfterFeatures[str]
     """The classifier on top of the encoder. It is cls, mean, max_mean, or the dotted path of your own."""
     head_init: AfterFeatures[Added[Literal["random", "fitted"]]] = "random"
     """With fitted, the mean head starts as a linear model that is solved on the untouched encoder's
