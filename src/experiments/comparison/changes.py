@@ -7,7 +7,7 @@ from experiments.comparison.rendering import Page, Sheet
 from experiments.core.bootstrap import LEVEL
 from experiments.core.json_values import JsonObject
 from experiments.tasks import findings
-from experiments.tasks.findings import MAX_CASES, Case, Mistake, Section
+from experiments.tasks.findings import MAX_CASES, Mistake, Section
 
 WORDS = {BETTER: "is better than", WORSE: "is worse than", WITHIN_NOISE: "is within noise of"}
 
@@ -28,8 +28,10 @@ class Changes:
         for model, cell, new in list(zip(self._models, self._cells, mistakes, strict=True))[1:]:
             fixed, broke = avoided(new, old), avoided(old, new)
             model |= cell.judgement | {"fixed": rows_in(fixed), "broke": rows_in(broke)}
-            self._sections.append(_section(f"Broken by {cell.name}", broke, "now"))
-            self._sections.append(_section(f"Fixed by {cell.name}", fixed, "before"))
+            self._sections += [
+                section(f"{verb} by {cell.name}", f"There are {rows_in(rows):,}.", rows, when)
+                for verb, rows, when in [("Broken", broke, "now"), ("Fixed", fixed, "before")]
+            ]
 
     def sheets(self) -> list[Sheet]:
         rest = ("verdict", "fixed", "broke", "notes")
@@ -78,15 +80,11 @@ def rows_in(mistakes: Sequence[Mistake]) -> int:
     return len({mistake.row for mistake in mistakes})
 
 
-def cases(mistakes: Sequence[Mistake], predicted_as: str) -> list[Case]:
-    return [
-        findings.of_text(
-            mistake.text, gold=mistake.gold, **{predicted_as: mistake.predicted}, id=str(mistake.id)
-        )
-        for mistake in mistakes
+def section(title: str, text: str, mistakes: Sequence[Mistake], predicted_as: str) -> Section:
+    cases = [
+        findings.of_text(wrong.text, gold=wrong.gold, **{predicted_as: wrong.predicted}, id=str(wrong.id))
+        for wrong in mistakes[:MAX_CASES]
     ]
-
-
-def _section(title: str, mistakes: Sequence[Mistake], when: str) -> Section:
-    shown = f" The first {MAX_CASES:,} mistakes are shown." if len(mistakes) > MAX_CASES else ""
-    return Section(title, f"There are {rows_in(mistakes):,}.{shown}", cases=cases(mistakes[:MAX_CASES], when))
+    return Section(
+        title, text + f" The first {MAX_CASES:,} are shown." * (len(mistakes) > MAX_CASES), cases=cases
+    )

@@ -6,7 +6,7 @@ from experiments.comparison import tuning
 from experiments.comparison.frame import Cell
 from experiments.comparison.grid import Entry
 from experiments.comparison.scores import by_data_set
-from experiments.comparison.settings import SHORT, by_setting, name_of
+from experiments.comparison.settings import by_setting, name_of, value_text
 from experiments.core import storage
 from experiments.reports.records import Record
 
@@ -20,23 +20,24 @@ def entries_of(records: Sequence[Record]) -> dict[str, dict[str, Entry]]:
     for name, ((*_, metric, data), cells) in zip(names, columns.items(), strict=True):
         named = [(_row_name(cell, keys, entry), cell, entry) for cell, entry in _entries(cells)]
         rows = [row for row, *_ in named]
-        heading = f"{name} ({data[:SHORT]}, {metric})" if names.count(name) > 1 else name
+        heading = f"{name} ({value_text(data)}, {metric})" if names.count(name) > 1 else name
         entries[heading] = {cell.name if rows.count(row) > 1 else row: entry for row, cell, entry in named}
     return entries
 
 
 def _entries(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Entry]]:
     """Where a study has tuned some keys, the setting that its trials favour stands for all of them."""
-    trials = [(record, cell.settings) for cell in cells for record in cell.records if record.tuned]
+    trials = [(record.identity.stage.tuned, record, cell) for cell in cells for record in cell.records]
+    trials = [trial for trial in trials if trial[0]]
     for cell in cells:
-        seeds = Cell(cell.name, [score for score in cell.scores if score.records[0].stage != "tune"])
+        seeds = Cell(cell.name, [score for score in cell.scores if not score.is_trial])
         records = [record for score in seeds.finished for record in score.records]
         failure = "" if records else "unfinished"
-        tried = next((record.tuned for record in cell.records if record.tuned), {})
+        tried = next((dict(values) for values, _, owner in trials if owner is cell), {})
         rivals = [
-            (record.tuned, record)
-            for record, settings in trials
-            if record.tuned.keys() == tried.keys() and settings | tried == cell.settings | tried
+            (values, record)
+            for values, record, owner in trials
+            if values.keys() == tried.keys() and owner.settings | tried == cell.settings | tried
         ]
         if tuning.best_of(rivals) == tried:
             edge = tuning.at_edge(tried, [values for values, _ in rivals])

@@ -8,7 +8,7 @@ from experiments.comparison import ranking_page
 from experiments.comparison.frame import BEHIND, Cell, Column
 from experiments.comparison.rendering import Page, Sheet
 from experiments.comparison.scores import Score, by_data_set
-from experiments.comparison.settings import SHORT, by_setting, value_text
+from experiments.comparison.settings import by_setting, value_text
 from experiments.core.bootstrap import LEVEL
 from experiments.core.console import speed_text
 from experiments.core.json_values import JsonObject
@@ -29,7 +29,7 @@ class Ranking:
         self.columns: list[Column] = []
         for (task, split, *_), scores in by_data_set(records, metric).items():
             # A study's trials chose among the settings, so they would flatter the one that they chose.
-            seeds = [score for score in scores if score.records[0].stage != "tune"] or scores
+            seeds = [score for score in scores if not score.is_trial] or scores
             trials, groups = len(scores) - len(seeds), _by_rows(seeds)
             for group in groups:
                 self.columns.append(column := _ranked(Column.of(task, by_setting(group), split)))
@@ -112,7 +112,7 @@ def _notes(cell: Cell, with_code: bool) -> Iterator[str]:
     for result in (record.result for record in cell.records if not record.is_finished):
         yield f"{result['status']} at step {result['step']}/{result['total_steps']}"
     if with_code:
-        yield "code " + "+".join(sorted({record.code[:SHORT] for record in cell.records}))
+        yield "code " + "+".join(sorted({record.code[:6] for record in cell.records}))
     accounts = filter(None, (record.account for record in cell.records))
     yield from dict.fromkeys(caveat for account in accounts for caveat in account.caveats)
 
@@ -147,6 +147,6 @@ def _sheet(column: Column, with_runs: bool = False) -> Sheet:
         accounts = [dataclasses.replace(accounts[0], step=None)]
     notes = [f"The first row is scored on {account.line}." for account in accounts[:1]] + column.notes
     notes += [ONE_SEED] * bool(column.named(BEHIND))
-    data = _heading(column)["data"][:SHORT] or "none"
+    data = value_text(_heading(column)["data"]) or "none"
     heading = f"{column.name}: {column.metric} on {column.split} (data {data})"
     return Sheet(heading, list(zip(*used, strict=True)), notes)

@@ -68,9 +68,8 @@ def _best_against_rival(column: Column) -> Section:
     except UserError as error:
         return Section(title, f"The runs' predictions cannot be read: {error}")
     won, lost = changes.avoided(best, rival), changes.avoided(rival, best)
-    text = f"The rival is {column.cells[1].name}. "
-    text += f"The best run wins {changes.rows_in(won):,} examples and loses {changes.rows_in(lost):,}."
-    return Section(title, text, cases=changes.cases(won[:MAX_EXAMPLES], "rival"))
+    text = f"The best run wins {changes.rows_in(won):,} examples and loses {changes.rows_in(lost):,}."
+    return changes.section(title, f"The rival is {column.cells[1].name}. {text}", won[:MAX_EXAMPLES], "rival")
 
 
 def charts_of(column: Column) -> list[Chart]:

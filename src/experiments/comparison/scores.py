@@ -37,6 +37,11 @@ class Score:
         return self.records[0].seed if self.records else 0
 
     @property
+    def is_trial(self) -> bool:
+        """Whether a study made it for tuning, and no other command has asked for it."""
+        return self.records[0].identity.stage.name == "tune"
+
+    @property
     def data(self) -> str:
         """The fingerprint of what it is scored on."""
         return self.records[0].identity.data.get("train" if self.split == HEAD_ESTIMATE else self.split, "")
@@ -48,8 +53,8 @@ class Score:
     @cached_property
     def _reading(self) -> object:
         """All that a task could choose its rows by."""
-        terms, code = self.records[0].terms, self.records[0].identity.users_code
-        return code, {key: value for key, value in terms.items() if key.startswith(("task.", "data."))}
+        terms = self.records[0].terms.items()
+        return {key: value for key, value in terms if key.startswith(("task.", "data.", "your code"))}
 
     def has_rows_of(self, other: "Score") -> bool:
         """A user's task may read other rows than its fingerprint says, so counts and gold must agree."""

@@ -1,56 +1,68 @@
 """Groups scores into settings by their runs' identities, and finds the keys that tell the settings apart."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from experiments.comparison.frame import Cell
 from experiments.comparison.scores import Score
 from experiments.core import storage
 from experiments.core.json_values import Json, JsonObject
 from experiments.reports.records import Record
+from experiments.runs.identity import UNKNOWN
 
-SHORT = 6  # characters of a fingerprint
+FINGERPRINT = re.compile("[0-9a-f]{32,}")
 
 
 def by_setting(scores: Sequence[Score]) -> list[Cell]:
-    """A cell for the runs that differ only in their seeds."""
+    """A cell for the runs whose identities differ only in the seed."""
+    described = [
+        {
+            key: value
+            for key, value in sorted(score.records[0].terms.items())
+            if key != "seed" and value is not None
+        }
+        for score in scores
+    ]
+    fullest_first = sorted(described, key=lambda terms: list(terms.values()).count(UNKNOWN))
     groups: dict[str, list[Score]] = defaultdict(list)
-    for score in scores:
-        terms = score.records[0].terms.items()
-        groups[repr(sorted(term for term in terms if term[0] != "seed" and term[1] is not None))].append(
-            score
-        )
-    columns = _telling_columns([group[0].records[0] for group in groups.values()])
+    for score, terms in zip(scores, described, strict=True):
+        if UNKNOWN in terms.values():  # what a run did not record cannot part it from others
+            terms = next(other for other in fullest_first if _agrees(terms, other))
+        groups[repr(terms)].append(score)
+    columns = _telling_columns([group[-1].records[0] for group in groups.values()])
     settings = [{key: values[index] for key, values in columns.items()} for index in range(len(groups))]
     pairs = zip(groups.values(), settings, strict=True)
     return [Cell(name_of(shown) or "the only setting", group, shown) for group, shown in pairs]
 
 
+def _agrees(terms: JsonObject, other: JsonObject) -> bool:
+    return all(terms.get(key) in (UNKNOWN, other.get(key)) for key in terms | other)
+
+
 def _telling_columns(records: Sequence[Record]) -> dict[str, list[Json]]:
     """What was typed, the files that were edited, and whatever else it takes to tell all of these apart."""
 
-    def kinds(columns: Iterable[list[Json]]) -> int:
-        return len(set(map(repr, zip(*columns, strict=True))))
+    def kinds(*columns: list[Json]) -> int:
+        return len(set(map(repr, zip(*columns, strict=True)))) or 1
 
     typed = {"model", "optimizer.lr"}.union(*(record.typed for record in records))
-    typed -= {"seed", "data.fold", "trainer.prune_below"}  # a search types the last, for each trial anew
-    configs = _differing([record.config for record in records])
+    configs = _differing([record.config | {"data.fold": 0} for record in records])
     shown = {key: values for key, values in configs.items() if key in typed}
     for path, contents in _differing([record.identity.files for record in records]).items():
         if len(set(contents) - {None}) > 1:
-            shown[f"content of {storage.name(path)}"] = [content and content[:SHORT] for content in contents]
+            shown[f"content of {storage.name(path)}"] = contents
     groups = {key: values for key, values in configs.items() if "." not in key}
     for key, values in (groups | _differing([record.terms for record in records])).items():
-        if key != "seed" and kinds([*shown.values(), values]) > max(1, kinds(shown.values())):
-            is_fingerprint = not any(key in record.config for record in records)
-            shown[key] = [value and value[:SHORT] for value in values] if is_fingerprint else values
+        if kinds(*shown.values(), values) > kinds(*shown.values()):
+            shown[key] = values
     return shown
 
 
 def _differing(mappings: Sequence[JsonObject]) -> dict[str, list[Json]]:
     keys = dict.fromkeys(key for mapping in mappings for key in mapping)
-    columns = {key: [mapping.get(key) for mapping in mappings] for key in keys}
+    columns = {key: [mapping.get(key) for mapping in mappings] for key in keys if key != "seed"}
     return {key: values for key, values in columns.items() if values.count(values[0]) < len(values)}
 
 
@@ -58,7 +70,7 @@ def value_text(value: Json) -> str:
     if isinstance(value, list):
         return ",".join(map(value_text, value))
     text = "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-    return text.removeprefix(f"{os.getcwd()}/")
+    return text[:6] if FINGERPRINT.fullmatch(text) else text.removeprefix(f"{os.getcwd()}/")
 
 
 def name_of(values: JsonObject) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from experiments.core import fingerprints, storage
+from experiments.core import storage
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
@@ -26,31 +26,17 @@ class Record:
     config: JsonObject  # flat
     typed: Sequence[str]
     created: float
-    stage: str | None  # in the study that made it
-    tuned: JsonObject  # the values that it tried, if it is a study's trial
 
     @classmethod
     def of(cls, run: Run) -> "Record":
         stored, code = run.read("identity.json"), run.read("environment.json")["fingerprints"]["code"]
-        known = (
-            stored["config"],
-            stored["typed"],
-            stored["created"],
-            stored.get("stage"),
-            stored.get("tuned", {}),
-        )
-        return cls(run, Identity.from_json(stored), run.result(), code, *known)
+        described = stored["config"], stored["typed"], stored["created"]
+        return cls(run, Identity.from_json(stored), run.result(), code, *described)
 
     @cached_property
     def terms(self) -> JsonObject:
         """All that makes the run, flat. The folds of a cross-validation have the same."""
-        known = self.identity
-        data = (
-            {"training data": fingerprints.of_value([sorted(known.files.values()), known.partition])}
-            if self.folds
-            else known.data
-        )
-        return known.settings | known.variant | {"data.fold": None, "weights": known.weights} | data
+        return (self.identity.across_folds() if self.folds else self.identity).terms
 
     @property
     def split(self) -> str:

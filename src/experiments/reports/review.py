@@ -43,7 +43,8 @@ def _worst_rows(
     wrong = [row for row, score in enumerate(scores) if metric.gain(score) < metric.gain(perfect)]
     places, mistakes, cases = findings.places_of(examples), [], []
     for row in sorted(wrong, key=lambda row: metric.gain(scores[row])):
-        text = "\n".join(reader.describe(examples[row]).texts) if examples[row] is not None else ""
+        example = examples[row]
+        text = "" if example is None else "\n".join(reader.describe(example).texts) or str(example)
         answer = dict(predictions[row])
         gold, name = _cell(answer.pop("gold", None)), answer.pop("id", places[row].get("in", row))
         predicted = _cell(answer if len(answer) != 1 else answer.popitem()[1])

@@ -60,7 +60,7 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     folder, names = task.config.output or run.file("report"), ["report.json", "errors.csv", "index.html"]
     if folder.lower().endswith((".html", ".htm")):
         folder, names[-1] = storage.parent(folder), storage.name(folder)
-    output = OutputFolder(folder, protect, set_aside=names if _is_unrecorded(folder) else ())
+    output = OutputFolder(folder, protect, set_aside=names if migrations.is_unrecorded_report(folder) else ())
     output.check(names)
     scorer = opening.load(task).scorer
     subject, metric = _subject(task, run, scorer), stored.metric_of(scorer, run.result()["metric"])
@@ -76,14 +76,6 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     paths = output.write(dict(zip(names, contents, strict=True)))
     log.info("%s\nReport: %s", "\n".join(lead), paths[-1])
     return paths
-
-
-def _is_unrecorded(folder: str) -> bool:
-    try:
-        earlier = storage.read_json(storage.join(folder, "report.json"))
-        return earlier["format"] < 3 and "interval" in earlier
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
 
 
 def _subject(task: AnyTask, run: Run, scorer: Scorer[Prediction]) -> Subject:
