@@ -10,7 +10,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from experiments.core.json_values import Json, JsonObject
-from experiments.tasks.protocols import Prediction
+from experiments.tasks.protocols import Prediction, Serving
 
 MAX_INPUTS = 256  # in one request
 Input = str | dict[str, str]
@@ -134,3 +134,10 @@ DIALECTS = {
 }
 # For a task of the user's own that is none of these.
 PLAIN = Dialect("json", Parameters, lambda prediction, _: prediction, always_lists=False)
+
+
+def dialect_for(serving: Serving | None) -> Dialect:
+    kind = serving.pipeline_tag if serving else None
+    if serving and serving.labels and kind == "text-classification":
+        kind = serving.labels.kind
+    return DIALECTS.get(kind or "", PLAIN)

@@ -26,7 +26,7 @@ SECONDS_TO_FINISH = 60
 
 def serve(config: Config) -> None:
     with _listening(config.host or HOST, PORT if config.port is None else config.port) as listener:
-        app = _application(Predictor(config))
+        app = application(Predictor(config))
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("The server has no authentication. Whoever reaches %s can use the model.", address)
@@ -55,9 +55,8 @@ def _listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _application(predictor: Predictor) -> fastapi.FastAPI:
+def application(predictor: Predictor) -> fastapi.FastAPI:
     config = predictor.config
-    serving = predictor.fitted.serving
     predictor.engine.load()
     columns = columns_of(predictor.task.reader)
 
@@ -66,10 +65,7 @@ def _application(predictor: Predictor) -> fastapi.FastAPI:
 
     fields = [header for column in columns for header in column.parts or column.headers[:1]]
     predict([dict.fromkeys(fields, "A first text.")])  # traces the model, and finds what it cannot do
-    kind = serving.pipeline_tag if serving else None
-    if serving and serving.labels and kind == "text-classification":
-        kind = serving.labels.kind
-    dialect = inference_api.DIALECTS.get(kind or "", inference_api.PLAIN)
+    dialect = inference_api.dialect_for(predictor.fitted.serving)
     page = templating.filled(
         "try.html",
         title=f"Try {storage.name(config.run or config.model.source or 'the model')}",
