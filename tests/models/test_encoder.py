@@ -14,7 +14,7 @@ from experiments.kernels.attention import attend, attention_bias
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.kernels.grids import take
 from experiments.models.architecture import Architecture
-from experiments.models.blocks import PostNormBlock
+from experiments.models.blocks import BlockParts, PostNormBlock
 from experiments.models.encoder import Encoder
 from experiments.models.packing import Packing
 from experiments.models.parameters import Parameters
@@ -156,7 +156,9 @@ def test_attention_of_first_tokens_alone_equals_that_of_all_with_biases_lora_and
     random, parameters = np.random.default_rng(0), Parameters({}, seed=0)
     sizes = {"vocab_size": 1, "hidden_size": 12, "layers": 1, "heads": 3, "intermediate_size": 4}
     lora = TuningConfig(method="lora", size=2, init_scale=1)
-    attention = PostNormBlock(parameters, "layer", Architecture(family="bert", **sizes), lora).attention
+    attention = PostNormBlock(
+        BlockParts(parameters, "layer", Architecture(family="bert", **sizes), lora)
+    ).attention
     parameters.assign({name: random.normal(0, 0.4, v.shape) for name, v in parameters.variables.items()})
     mask = tf.sequence_mask([5, 1, 3], dtype=tf.int32)
 

@@ -76,7 +76,7 @@ def test_with_model_gardens_weights_the_encoder_equals_theirs(tmp_path, network,
     assert_equals_garden(tmp_path, encoder)
     if network == "BertEncoder":  # published checkpoints are known only by their keys
         shapes = tf.train.load_checkpoint(prefix).get_variable_to_shape_map()
-        assert tf_checkpoints._garden_keys_by_place(shapes) == tf_checkpoints.Checkpoint(prefix).keys
+        assert tf_checkpoints._garden_keys_by_place(shapes) == tf_checkpoints.BertCheckpoint(prefix).keys
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def attend(
                 tf.matmul(d_scores, key),
                 tf.matmul(d_scores, query, transpose_a=True),
                 tf.matmul(kept, dy, transpose_a=True),
-                *(tf.cast(d_scores, each.dtype) for each in learned),
+                *(tf.cast(d_scores, term.dtype) for term in learned),
             )
 
         return context, backward

@@ -22,7 +22,7 @@ class Dropout:
         self._pools: dict[tuple[str, float, tf.DType], tuple[Tensor, int]] = {}
 
     def copy(self) -> "Dropout":
-        """One that draws the masks that this one would draw next."""
+        """A twin that draws the masks that this one would draw next."""
         twin = Dropout(self._seed, pooled=self._pooled)
         twin._draws, twin._pools = self._draws, dict(self._pools)
         return twin
@@ -42,9 +42,8 @@ class Dropout:
         if not self._pooled:
             keep = tf.random.stateless_uniform(shape, self._next_seed()) >= rate
             return tf.cast(keep, dtype) * (1 / (1 - rate))
-        size = math.prod(
-            tf.unstack(shape)
-        )  # `reduce_prod` would run on a GPU, and the host would wait for it
+        # `reduce_prod` would run on a GPU, and the host would wait for it.
+        size = math.prod(tf.unstack(shape))
         if pool is None:
             masks, used = self._draw(size, rate, dtype), 0
         else:

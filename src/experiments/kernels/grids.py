@@ -21,7 +21,7 @@ class Grid:
 
 
 class SparseGrid(Grid):
-    """The same where slots may be empty. One gather both pads and transposes.
+    """A grid whose slots may be empty. One gather both pads and transposes.
 
     An empty slot borrows some token's values. Real tokens never attend to it, so no gradient flows
     between them, and the gather's gradient is simply the gather back.

@@ -36,23 +36,21 @@ def is_enabled() -> bool:
 
 
 def has_bfloat16() -> bool:
-    """In hardware or emulated. It needs AVX-512, and TF_ENABLE_ONEDNN_OPTS=0 turns it off."""
+    """Whether oneDNN computes in bfloat16. That needs AVX-512, and TF_ENABLE_ONEDNN_OPTS=0 turns it off."""
     return is_enabled() and bool(_pywrap_utils.IsDataTypeSupportedByOneDNNOnThisCPU(tf.bfloat16))
 
 
 def takes(x: Tensor) -> bool:
-    """Only a graph without XLA has a shape that is not static."""
+    """Whether the fused ops can take this input. XLA, whose shapes are static, knows none of them."""
     if x.shape.is_fully_defined() or tf.config.get_visible_devices("GPU"):
         return False
-    return (
-        has_bfloat16()
-        if x.dtype == tf.bfloat16
-        else x.dtype == tf.float32 and _is_in_step.get() and is_enabled()
-    )
+    if x.dtype == tf.bfloat16:
+        return has_bfloat16()
+    return x.dtype == tf.float32 and _is_in_step.get() and is_enabled()
 
 
 def takes_gelu(x: Tensor) -> bool:
-    """Its gradient needs what the fused op never stores."""
+    """Not while gradients are recorded: that of GELU needs what the fused op never stores."""
     return takes(x) and not record.could_possibly_record()
 
 
@@ -81,5 +79,5 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
 
 
 def _op(kind: str, **arguments: object) -> Tensor:
-    defaults = {each.name: None for each in op_def_registry.get(kind).attr if each.HasField("default_value")}
+    defaults = {attr.name: None for attr in op_def_registry.get(kind).attr if attr.HasField("default_value")}
     return op_def_library.apply_op(kind, name=kind.lstrip("_"), **defaults | arguments)

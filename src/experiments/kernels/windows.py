@@ -43,16 +43,12 @@ def _with_neighbours(blocks: Tensor) -> Tensor:
 
 @tf.custom_gradient
 def _learning_neighbours(blocks: Tensor) -> tuple[Tensor, Gradient]:
-    """The same, with a gradient that copies whole blocks. That of a slice goes number by number."""
+    """`_with_neighbours`, with a gradient that copies whole blocks. That of a slice goes number by number."""
 
     def backward(dy: Tensor) -> Tensor:
-        before, own, after = tf.split(dy, 3, axis=2)
-        zero = tf.zeros_like(own[:1])
-        return tf.add_n(
-            [
-                tf.concat(each, axis=0)
-                for each in ([before, zero, zero], [zero, own, zero], [zero, zero, after])
-            ]
-        )
+        before, middle, after = tf.split(dy, 3, axis=2)
+        zero = tf.zeros_like(middle[:1])
+        shifted = [before, zero, zero], [zero, middle, zero], [zero, zero, after]
+        return tf.add_n([tf.concat(pieces, axis=0) for pieces in shifted])
 
     return _with_neighbours(blocks), backward

@@ -1,44 +1,45 @@
 """Multi-head self-attention within each feature of a packed batch. `packing` explains the shapes."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from experiments.core.backend import Tensor, tf
 from experiments.kernels.attention import attend
 from experiments.kernels.dropout import Dropout
-from experiments.kernels.grids import take
+from experiments.kernels.grids import Grid, take
 from experiments.models.architecture import Architecture
 from experiments.models.layers import Projection
 from experiments.models.packing import Packing
 
 
+@dataclass
 class Attention:
-    def __init__(
-        self, query: Projection, key: Projection, value: Projection, architecture: Architecture
-    ) -> None:
-        self._query, self._key, self._value = query, key, value
-        self._heads, self._rate = architecture.heads, architecture.attention_dropout
-        self._head_size = architecture.hidden_size // architecture.heads
+    query: Projection
+    key: Projection
+    value: Projection
+    architecture: Architecture
+    learns_bias: ClassVar[bool] = False  # whether what is added to the scores needs a gradient
+
+    def __post_init__(self) -> None:
+        self._heads, self._rate = self.architecture.heads, self.architecture.attention_dropout
+        self._head_size = self.architecture.hidden_size // self._heads
 
     def __call__(self, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
         """What each token gathers, `[T, H]`."""
         grid, bias = packing.rows(self._heads)
-        query = grid.split(self._query(x) * self._head_size**-0.5)
-        key, value = grid.split(self._key(x)), grid.split(self._value(x))
-        return grid.merge(self._attend(query, key, value, bias, dropout))
+        return grid.merge(self._attend(self._project(x, grid, self._head_size**-0.5), bias, dropout))
+
+    def _project(self, x: Tensor, grid: Grid, scale: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The scaled queries, the keys and the values, each `[R, A, W, D]`."""
+        return grid.split(self.query(x) * scale), grid.split(self.key(x)), grid.split(self.value(x))
 
     def _attend(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        bias: Tensor,
-        dropout: Dropout,
-        *,
-        pool: str = "attention",
-        learns_bias: bool = False,
+        self, projected: tuple[Tensor, ...], bias: Tensor, dropout: Dropout, pool: str = "attention"
     ) -> Tensor:
+        query, key, value = projected
         shape = tf.concat([tf.shape(query)[:3], tf.shape(key)[2:3]], axis=0)
-        return attend(
-            query, key, value, bias, dropout.mask(shape, self._rate, query.dtype, pool), learns_bias
-        )
+        mask = dropout.mask(shape, self._rate, query.dtype, pool)
+        return attend(query, key, value, bias, mask, self.learns_bias)
 
     def of_cls_tokens(self, cls_vectors: Tensor, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
         """What each feature's first token gathers, `[N, H]`."""
@@ -60,11 +61,11 @@ class Attention:
 
         size = x.shape[-1]
         tokens, bias = packing.feature_rows(x)  # [N, W, H]
-        query = by_head(self._query(cls_vectors) * self._head_size**-0.5, -1)
-        wanted = tf.einsum("nad,had->nah", query, by_head(self._key.kernel, size))
+        query = by_head(self.query(cls_vectors) * self._head_size**-0.5, -1)
+        wanted = tf.einsum("nad,had->nah", query, by_head(self.key.kernel, size))
         scores = tf.cast(tf.matmul(wanted, tokens, transpose_b=True), tf.float32) + bias  # [N, A, W]
-        scores += 0 * tf.reduce_sum(self._key.bias)  # its gradient is truly zero, and not missing
+        scores += 0 * tf.reduce_sum(self.key.bias)  # its gradient is truly zero, and not missing
         weights = dropout(tf.cast(tf.nn.softmax(scores), x.dtype), self._rate)
-        context = tf.einsum("nah,had->nad", tf.matmul(weights, tokens), by_head(self._value.kernel, size))
-        context += tf.reduce_sum(weights, axis=2, keepdims=True) * by_head(self._value.bias)
+        context = tf.einsum("nah,had->nad", tf.matmul(weights, tokens), by_head(self.value.kernel, size))
+        context += tf.reduce_sum(weights, axis=2, keepdims=True) * by_head(self.value.bias)
         return tf.reshape(context, [-1, size])

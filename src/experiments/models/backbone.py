@@ -31,10 +31,7 @@ class TrainedHead:
     mean: float = 0.0  # a score is the head's output times `deviation`, plus `mean`
     deviation: float = 1.0
     thresholds: Sequence[float] | None = None  # from which each of several labels applies; None: 0.5
-    word_splitting: JsonObject | None = (
-        None  # how a tagger's training data had its words, where that is known
-    )
-
+    word_splitting: JsonObject | None = None  # how a tagger's training data had its words, if that is known
     no_class: str | None = None  # the label of a text whose likeliest class is below its threshold
 
     @property
@@ -43,7 +40,7 @@ class TrainedHead:
         return max(self.deviation, abs(self.mean) / 1000)
 
     def converted(self, weights: Weights, layer: str, to: "TrainedHead") -> Weights:
-        """With the last layer changed so that it gives the same scores under another mean and deviation."""
+        """The weights, with a last layer that gives the same scores under another mean and deviation."""
         if (self.mean, self.deviation) == (to.mean, to.deviation):
             return weights
         factor, shift = self.deviation / to.deviation, (self.mean - to.mean) / to.deviation
@@ -63,7 +60,7 @@ class Backbone:
 
     @property
     def token_fingerprint(self) -> Json:
-        """Of what decides the token ids in features."""
+        """What decides the token ids in features."""
         return [self.tokenizer.fingerprint, self.architecture.vocab_size]
 
     def check_tokens(self, tokens: Sequence[int], max_length: int, where: str) -> None:
@@ -118,7 +115,7 @@ def of_folder(path: str, model: EncoderConfig) -> Backbone:
             revision=location.commit_of(model, folder),
         )
     prefix = _checkpoint_prefix(path, model.source)
-    stored = tf_checkpoints.Checkpoint(prefix)
+    stored = tf_checkpoints.BertCheckpoint(prefix)
     if not (config or stored.is_gardens):
         raise UserError(f"{folder} has no bert_config.json. Put the checkpoint's own beside it.")
     architecture = stored.architecture() if stored.is_gardens else read_architecture(config or {}, folder)

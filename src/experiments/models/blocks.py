@@ -11,11 +11,9 @@ from experiments.models.architecture import Architecture
 from experiments.models.attention import Attention
 from experiments.models.layers import ACTIVATIONS, BERT_INITIALIZER, Dense, LayerNorm, LoraDense, Projection
 from experiments.models.packing import Packing
-from experiments.models.parameters import Parameters, Part, Role, truncated_normal, zeros
+from experiments.models.parameters import Parameters, Part, truncated_normal, zeros
 
 Layer = Callable[[Tensor], Tensor]
-
-
 MakeAttention = Callable[[Projection, Projection, Projection, Architecture], Attention]
 
 
@@ -47,32 +45,29 @@ class BlockParts:
     def adapter(self, part: str) -> Layer:
         if self.tuning.method != "adapter":
             return lambda x: x
-        down, up = self._added(f"{part}/adapter")
+        down, up = self._bottleneck(f"{part}/adapter")
         return lambda x: x + up(ACTIVATIONS["gelu_tanh"](down(x)))
 
     def _with_lora(self, part: str, bias: bool) -> Projection:
         base = self.dense(part, bias=bias)
-        return LoraDense(base, *self._added(f"{part}/lora")) if self.tuning.method == "lora" else base
+        return LoraDense(base, *self._bottleneck(f"{part}/lora")) if self.tuning.method == "lora" else base
 
-    def _added(self, part: str) -> tuple[Dense, Dense]:
-        return _bottleneck(
-            self.parameters, f"tuning/{self.name}/{part}", self.architecture.hidden_size, self.tuning
-        )
+    def _bottleneck(self, part: str) -> tuple[Dense, Dense]:
+        """Down and up again. LoRA's is linear and starts at zero, an adapter's starts near it."""
+        name, size, tuning = f"tuning/{self.name}/{part}", self.architecture.hidden_size, self.tuning
+        assert tuning.size and tuning.init_scale
+        small, is_adapter = truncated_normal(tuning.init_scale), tuning.method == "adapter"
+        last = small if is_adapter else zeros
+        with self.parameters.building(Part.ADDED):
+            down = Dense(self.parameters, f"{name}/down", size, tuning.size, small, bias=is_adapter)
+            return down, Dense(self.parameters, f"{name}/up", tuning.size, size, last, bias=is_adapter)
 
 
 class PostNormBlock:
     """Attention and a feed-forward network, each followed by a residual sum and a layer norm."""
 
-    def __init__(
-        self,
-        parameters: Parameters,
-        name: str,
-        architecture: Architecture,
-        tuning: TuningConfig,
-        attention: MakeAttention = Attention,
-    ) -> None:
-        parts, inner = BlockParts(parameters, name, architecture, tuning), architecture.intermediate_size
-        self._architecture = architecture
+    def __init__(self, parts: BlockParts, attention: MakeAttention = Attention) -> None:
+        self._architecture, inner = parts.architecture, parts.architecture.intermediate_size
         self.attention = parts.attention(attention)
         self._attention_output = parts.dense("attention_output")
         self._attention_adapter = parts.adapter("attention_output")
@@ -100,7 +95,7 @@ class PostNormBlock:
 
 
 class GatedPreNormBlock:
-    """ModernBERT's: a layer norm comes before attention, and before a feed-forward network with a gate."""
+    """ModernBERT's block: a layer norm comes before attention, and before a gated feed-forward network."""
 
     def __init__(self, parts: BlockParts, attention: MakeAttention, *, is_first: bool, is_last: bool) -> None:
         self._architecture = architecture = parts.architecture
@@ -143,10 +138,8 @@ class WithConvolution:
     def __init__(self, block: PostNormBlock, parameters: Parameters, architecture: Architecture) -> None:
         size, width = architecture.hidden_size, architecture.options["convolution_width"]
         self._block, self._architecture = block, architecture
-        self._kernel = parameters.add(
-            "encoder/convolution/kernel", [width, size, size], BERT_INITIALIZER, Role.KERNEL
-        )
-        self._bias = parameters.add("encoder/convolution/bias", [size], zeros, Role.BIAS)
+        self._kernel = parameters.add("encoder/convolution/kernel", [width, size, size], BERT_INITIALIZER)
+        self._bias = parameters.add("encoder/convolution/bias", [size], zeros)
         self._norm = LayerNorm(parameters, "encoder/convolution_norm", size, architecture.epsilon)
 
     def __call__(self, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
@@ -166,15 +159,3 @@ class WithConvolution:
 
     def cls_vectors(self, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
         return take(self(x, packing, dropout), packing.starts)
-
-
-def _bottleneck(parameters: Parameters, name: str, size: int, tuning: TuningConfig) -> tuple[Dense, Dense]:
-    """Down and up again. LoRA's is linear and starts at zero, an adapter's starts near it."""
-    assert tuning.size and tuning.init_scale
-    small, is_adapter = truncated_normal(tuning.init_scale), tuning.method == "adapter"
-    with parameters.building(Part.ADDED):
-        down = Dense(parameters, f"{name}/down", size, tuning.size, small, bias=is_adapter)
-        up = Dense(
-            parameters, f"{name}/up", tuning.size, size, small if is_adapter else zeros, bias=is_adapter
-        )
-    return down, up

@@ -6,14 +6,14 @@ from experiments.models import split_vocabulary
 from experiments.models.architecture import Architecture
 from experiments.models.layers import BERT_INITIALIZER, Dense, LayerNorm
 from experiments.models.packing import Packing
-from experiments.models.parameters import Parameters, Part, Role
+from experiments.models.parameters import Parameters, Part
 
 
 class WordTable:
     """The words' vectors, which training may have split as `split_vocabulary` explains."""
 
     def __init__(self, parameters: Parameters, words: int, size: int) -> None:
-        self._all = parameters.add(split_vocabulary.WORDS, [words, size], BERT_INITIALIZER, Role.EMBEDDING)
+        self._all = parameters.add(split_vocabulary.WORDS, [words, size], BERT_INITIALIZER)
         self._used = parameters.variables.get(split_vocabulary.USED_WORDS)
         self._places = parameters.variables.get(split_vocabulary.PLACES)
 
@@ -35,18 +35,12 @@ class AbsoluteEmbeddings:
     """
 
     def __init__(
-        self,
-        parameters: Parameters,
-        architecture: Architecture,
-        extra_words: int,
-        *,
-        has_positions: bool = True,
+        self, parameters: Parameters, architecture: Architecture, extra_words: int, has_positions: bool
     ) -> None:
         size = architecture.options.get("embedding_size", architecture.hidden_size)
 
         def table(name: str, rows: int) -> Variable | None:
-            shape = [rows, size]
-            return parameters.add(name, shape, BERT_INITIALIZER, Role.EMBEDDING) if rows else None
+            return parameters.add(name, [rows, size], BERT_INITIALIZER) if rows else None
 
         self._architecture = architecture
         self._words = WordTable(parameters, architecture.vocab_size, size)

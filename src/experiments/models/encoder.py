@@ -8,11 +8,8 @@ from experiments.kernels import portable
 from experiments.kernels.dropout import Dropout
 from experiments.models.architecture import Architecture
 from experiments.models.family import family_named
-from experiments.models.layers import Pooler
 from experiments.models.packing import Packing
 from experiments.models.parameters import Parameters, Part
-
-__all__ = ["Encoder", "Pooler"]  # heads written for the first release import both from here
 
 Layer = Callable[[Tensor, Packing, Dropout], Tensor]
 

@@ -4,7 +4,6 @@ A family is consulted before TensorFlow is imported, so its methods import the l
 """
 
 import dataclasses
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from experiments.models.parameters import Parameters
 
 # Transformers' names, and ours.
-ACTIVATIONS = {
+ACTIVATION_NAMES = {
     **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
     **dict.fromkeys(("silu", "swish"), "silu"),
@@ -34,7 +33,7 @@ _SIZES = ("vocab_size", "hidden_size", "layers", "heads", "intermediate_size")
 _SHARED_SETTINGS = {field.name for field in dataclasses.fields(Architecture)}
 
 
-class Block(Protocol):
+class EncoderBlock(Protocol):
     """One layer of an encoder, on the `[T, H]` vectors of a packed batch's tokens."""
 
     def __call__(self, x: "Tensor", packing: "Packing", dropout: "Dropout") -> "Tensor": ...
@@ -43,14 +42,24 @@ class Block(Protocol):
         """The same for each feature's first token alone, `[N, H]`."""
 
 
-class Family(ABC):
+class Family:
+    """Unless a method is overridden, it builds what BERT has."""
+
     model_type: ClassVar[str]  # in `config.json`
     class_prefix: ClassVar[str]  # of its classes in Transformers
     # From our name of a setting to Transformers'. One that Architecture lacks goes into its options.
     config_keys: ClassVar[Mapping[str, str]]
     defaults: ClassVar[Mapping[str, Json]] = {}  # where the family differs from Architecture's own
+    # From our names of the embedding tables, dense layers and norms to Transformers'. Dense layers with
+    # the same name there are the equal parts of one fused layer, in their order here.
+    embedding_names: ClassVar[Mapping[str, str]] = {}
+    layers_name: ClassVar[str] = "encoder.layer"
+    block_names: ClassVar[Mapping[str, str]] = {}
+    other_names: ClassVar[Mapping[str, str]] = {}  # in the encoder, but outside its embeddings and blocks
+    classifier_names: ClassVar[Mapping[str, str]] = {}
     token_head_names: ClassVar[Mapping[str, str]] = {"head/span": "qa_outputs", "head/tags": "classifier"}
     pools_every_token: ClassVar[bool] = False  # whether heads for tokens also come after the pooler
+    has_absolute_positions: ClassVar[bool] = True  # unless the architecture's options say otherwise
 
     @property
     def weight_prefix(self) -> str:
@@ -60,42 +69,56 @@ class Family(ABC):
     @property
     def has_bert_layout(self) -> bool:
         """Whether its encoder computes just what BERT's does, which ONNX Runtime has fused operators for."""
-        return False
+        builders = ("embeddings", "block", "blocks")
+        is_plain = all(getattr(type(self), builder) is getattr(Family, builder) for builder in builders)
+        return is_plain and self.has_absolute_positions
 
-    @abstractmethod
     def module_names(self, layers: int) -> dict[str, str]:
-        """Transformers' name for each of our embedding tables, dense layers and norms.
+        """Transformers' full name for each of our embedding tables, dense layers and norms."""
+        encoder = {
+            f"embeddings/{ours}": f"embeddings.{theirs}" for ours, theirs in self.embedding_names.items()
+        }
+        for index in range(layers):
+            for ours, theirs in self.block_names.items():
+                encoder[f"layer_{index}/{ours}"] = f"{self.layers_name}.{index}.{theirs}"
+        encoder |= self.other_names
+        prefixed = {f"encoder/{ours}": f"{self.weight_prefix}.{theirs}" for ours, theirs in encoder.items()}
+        return {**prefixed, **self.classifier_names}
 
-        Dense layers with the same name are the equal parts of one fused layer, in their order here.
-        """
-
-    @abstractmethod
     def embeddings(
         self, parameters: "Parameters", architecture: Architecture, extra_words: int
-    ) -> Callable[["Packing"], "Tensor"]: ...
+    ) -> Callable[["Packing"], "Tensor"]:
+        from experiments.models.embeddings import AbsoluteEmbeddings
+
+        has_positions = architecture.options.get("has_absolute_positions", self.has_absolute_positions)
+        return AbsoluteEmbeddings(parameters, architecture, extra_words, has_positions)
 
     def block(
         self, parameters: "Parameters", name: str, architecture: Architecture, tuning: TuningConfig
-    ) -> Block:
-        raise NotImplementedError("A family overrides either `block` or `blocks`.")
+    ) -> EncoderBlock:
+        from experiments.models.blocks import BlockParts, PostNormBlock
+
+        return PostNormBlock(BlockParts(parameters, name, architecture, tuning))
 
     def blocks(
         self, parameters: "Parameters", architecture: Architecture, tuning: TuningConfig
-    ) -> list[Block]:
+    ) -> list[EncoderBlock]:
         """Override this if the layers differ, or share weights."""
         return [
             self.block(parameters, f"layer_{index}", architecture, tuning)
             for index in range(architecture.layers)
         ]
 
-    @abstractmethod
     def pooler(
         self, parameters: "Parameters", architecture: Architecture
     ) -> Callable[["Tensor", "Dropout"], "Tensor"]:
         """The part of its classifier between the first token's vector and the last dense layer."""
+        from experiments.models.layers import Pooler
+
+        return Pooler(parameters, architecture)
 
     def read_config(self, config: JsonObject, where: str) -> JsonObject:
-        """Settings under our names."""
+        """The settings of a `config.json`, under our names."""
         keys = self.config_keys
         values = {ours: config[theirs] for ours, theirs in keys.items() if config.get(theirs) is not None}
         if missing := [keys[size] for size in _SIZES if size not in values]:
@@ -103,15 +126,15 @@ class Family(ABC):
         if unsupported := [key for key in UNSUPPORTED_KEYS if config.get(key)]:
             raise UserError(f"{where}: a model with {unsupported[0]} is not supported.")
         for ours in (key for key in values if key.endswith("activation")):
-            if values[ours] not in ACTIVATIONS:
+            if values[ours] not in ACTIVATION_NAMES:
                 raise UserError(
-                    f"{where}: {keys[ours]}={values[ours]} is not one of {', '.join(ACTIVATIONS)}."
+                    f"{where}: {keys[ours]}={values[ours]} is not one of {', '.join(ACTIVATION_NAMES)}."
                 )
-            values[ours] = ACTIVATIONS[values[ours]]
+            values[ours] = ACTIVATION_NAMES[values[ours]]
         return {**self.defaults, **values}
 
     def write_config(self, architecture: Architecture) -> JsonObject:
-        spellings = {ours: theirs for theirs, ours in reversed(ACTIVATIONS.items())}
+        spellings = {ours: theirs for theirs, ours in reversed(ACTIVATION_NAMES.items())}
         values = vars(architecture) | architecture.options
         values |= {key: spellings[value] for key, value in values.items() if key.endswith("activation")}
         known = {theirs: values[ours] for ours, theirs in self.config_keys.items() if ours in values}

@@ -7,7 +7,7 @@ from experiments.kernels import converted_weights, onednn
 from experiments.kernels.dropout import Dropout
 from experiments.kernels.pointwise import gelu, standardize
 from experiments.models.architecture import Architecture
-from experiments.models.parameters import Initializer, Parameters, Part, Role, ones, truncated_normal, zeros
+from experiments.models.parameters import Initializer, Parameters, Part, ones, truncated_normal, zeros
 
 BERT_INITIALIZER = truncated_normal(0.02)
 
@@ -22,8 +22,8 @@ class Dense:
         initializer: Initializer = BERT_INITIALIZER,
         bias: bool = True,
     ) -> None:
-        self.kernel = parameters.add(f"{name}/kernel", [inputs, outputs], initializer, Role.KERNEL)
-        self.bias = parameters.add(f"{name}/bias", [outputs], zeros, Role.BIAS) if bias else None
+        self.kernel = parameters.add(f"{name}/kernel", [inputs, outputs], initializer)
+        self.bias = parameters.add(f"{name}/bias", [outputs], zeros) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
         kernel = converted_weights.cast(self.kernel, x.dtype)
@@ -37,9 +37,8 @@ class Dense:
 
     def activated(self, x: Tensor, activation: str) -> Tensor:
         if activation == "gelu" and self.bias is not None and onednn.takes_gelu(x):
-            return onednn.dense_gelu(
-                x, converted_weights.cast(self.kernel, x.dtype), tf.cast(self.bias, x.dtype)
-            )
+            kernel = converted_weights.cast(self.kernel, x.dtype)
+            return onednn.dense_gelu(x, kernel, tf.cast(self.bias, x.dtype))
         return ACTIVATIONS[activation](self(x))
 
 
@@ -67,8 +66,8 @@ class LayerNorm:
     def __init__(
         self, parameters: Parameters, name: str, size: int, epsilon: float, bias: bool = True
     ) -> None:
-        self._gamma = parameters.add(f"{name}/gamma", [size], ones, Role.NORM)
-        self._beta = parameters.add(f"{name}/beta", [size], zeros, Role.NORM) if bias else None
+        self._gamma = parameters.add(f"{name}/gamma", [size], ones)
+        self._beta = parameters.add(f"{name}/beta", [size], zeros) if bias else None
         self._epsilon = epsilon
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -101,7 +100,7 @@ class Pooler:
 
 
 class NormedPooler:
-    """ModernBERT's, which ends in a layer norm."""
+    """ModernBERT's pooler, which ends in a layer norm."""
 
     def __init__(self, parameters: Parameters, architecture: Architecture) -> None:
         size, options = architecture.hidden_size, architecture.options

@@ -33,9 +33,12 @@ WEIGHT_FILES = [WHOLE, INDEX, "model-*-of-*.safetensors", "[0-9]_*/model.safeten
 
 
 def is_hub_id(source: str) -> bool:
-    return bool(HUB_ID.fullmatch(source)) and not (
-        os.path.exists(source) or os.path.exists(f"{source}.index")
-    )
+    return bool(HUB_ID.fullmatch(source)) and not _exists(source)
+
+
+def _exists(source: str) -> bool:
+    """A TensorFlow checkpoint is named by the prefix of its files."""
+    return storage.exists(source) or storage.exists(f"{source}.index")
 
 
 def absolute_source(source: str) -> str:
@@ -46,16 +49,15 @@ def locate(model: EncoderConfig) -> str:
     source = model.source
     if is_hub_id(source):
         revisions = [model.revision] if model.revision else [None, CONVERSION]
-        return next(filter(None, (_cached_copy(model, each) for each in revisions)), None) or _downloaded(
-            model
-        )
-    if not (storage.exists(source) or storage.exists(f"{source}.index")):
+        copies = (_cached_copy(model, revision) for revision in revisions)
+        return next(filter(None, copies), None) or _downloaded(model)
+    if not _exists(source):
         raise UserError(f"model.source={source} does not exist. Give a Hub id, a folder or an earlier run.")
     return source
 
 
 def commit_of(model: EncoderConfig, folder: str) -> str | None:
-    """Of a Hub model. Its cache names a folder after the commit."""
+    """A Hub model's commit, after which the Hub's cache names the folder."""
     return storage.name(folder) if is_hub_id(model.source) else None
 
 
@@ -117,7 +119,7 @@ def _without_index(folder: str, present: list[str]) -> list[str]:
 
 
 def refuse_pickles(source: str, files: Iterable[str]) -> None:
-    """For a model that has no weights in a format that we read."""
+    """Raises if the files of a model that has no weights which we can read include a pickle."""
     if any(file.endswith((".bin", ".pt", ".pkl")) for file in files):
         raise UserError(
             f"{source} has its weights as a pickle, which could run code. If you trust it, convert it to "
@@ -144,11 +146,9 @@ def _converted_revision(name: str) -> str | None:
     from huggingface_hub import HfApi
 
     with suppress(Exception):  # a mirror of the Hub may have no pull requests, and answer in any way
-        requests = HfApi().get_repo_discussions(name, author=CONVERTER, discussion_type="pull_request")
-        return next(
-            (each.git_reference for each in requests if each.author == CONVERTER and each.status == "open"),
-            None,
-        )
+        for request in HfApi().get_repo_discussions(name, author=CONVERTER, discussion_type="pull_request"):
+            if request.author == CONVERTER and request.status == "open":
+                return request.git_reference
     return None
 
 

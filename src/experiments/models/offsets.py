@@ -16,7 +16,7 @@ def of_bytes(text: str, sizes: Sequence[int], normal_form: str | None, has_prefi
     """For byte-level tokens of these sizes. None if they do not add up to the text."""
     if normal_form and not unicodedata.is_normalized(normal_form, text):  # type: ignore[arg-type]
         clusters = regex.finditer(r"\X", text)
-        units = [(each.span(), unicodedata.normalize(normal_form, each[0])) for each in clusters]  # type: ignore[arg-type]
+        units = [(mark.span(), unicodedata.normalize(normal_form, mark[0])) for mark in clusters]  # type: ignore[arg-type]
     else:
         units = [((index, index + 1), character) for index, character in enumerate(text)]
     owners = [span for span, normal in units for _ in normal.encode()]
@@ -42,7 +42,7 @@ def of_pieces(text: str, pieces: Sequence[str | None], is_unknown: Callable[[str
     """Lines up the pieces' characters with the text's. None stands for an unknown token."""
     # A tab or a lone accent usually leaves no trace, but some tokenizers make an unknown token of it.
     folded = [_folded(character) or (character if is_unknown(character) else "") for character in text]
-    target, owners = "".join(folded), [index for index, own in enumerate(folded) for _ in own]
+    target, owners = "".join(folded), [index for index, letters in enumerate(folded) for _ in letters]
     wanted = [None if piece is None else _folded(piece) for piece in pieces]
     spaces = [index for index, character in enumerate(text) if character.isspace() and not folded[index]]
     word_starts = [bisect.bisect_left(owners, index) for index in spaces]
@@ -62,11 +62,11 @@ def of_pieces(text: str, pieces: Sequence[str | None], is_unknown: Callable[[str
             limit = word_starts[word] if word < len(word_starts) else len(target)
             after = pieces[index + 1] if index + 1 < len(pieces) else None
             following = _folded(after) if after and not after.startswith("▁") else None
-            found = target.find(following, place + 1, limit) if following else -1
-            start, stop = place, limit if found < 0 else found
+            match = target.find(following, place + 1, limit) if following else -1
+            start, stop = place, limit if match < 0 else match
         else:
-            found = target.find(piece, place, place + len(piece) + LOOK_AHEAD)
-            start, stop = (place, place) if found < 0 else (found, found + len(piece))
+            match = target.find(piece, place, place + len(piece) + LOOK_AHEAD)
+            start, stop = (place, place) if match < 0 else (match, match + len(piece))
         if stop > start:
             spans.append((owners[start], end_of(stop - 1)))
         elif pieces[index] != "▁" and spans:  # an accent alone, which belongs to the character before it

@@ -27,12 +27,10 @@ class FusedGraph:
 
     def node(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         name = f"fused/{operator}_{len(self.nodes)}"
-        names = [each if isinstance(each, str) else f"{name}/{n}" for n, each in enumerate(inputs)]
-        self.constants += [
-            numpy_helper.from_array(np.asarray(value), own)
-            for own, value in zip(names, inputs, strict=True)
-            if not isinstance(value, str)
-        ]
+        names = [value if isinstance(value, str) else f"{name}/{n}" for n, value in enumerate(inputs)]
+        for input_name, value in zip(names, inputs, strict=True):
+            if not isinstance(value, str):
+                self.constants.append(numpy_helper.from_array(np.asarray(value), input_name))
         self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
         return name
 
@@ -53,7 +51,7 @@ class FusedGraph:
                 "Attention", x, kernel, bias, lengths, num_heads=self._architecture.heads, domain=RUNTIME
             )
             if first_only and index == self._architecture.layers - 1:
-                x, context = (self.node("Gather", each, np.array([0]), axis=1) for each in (x, context))
+                x, context = (self.node("Gather", rows, np.array([0]), axis=1) for rows in (x, context))
             x = self._added_to(x, context, f"{name}/attention_output", f"{name}/attention_norm")
             inner = self.dense(x, f"{name}/intermediate", self._architecture.activation)
             x = self._added_to(x, inner, f"{name}/output", f"{name}/output_norm")
@@ -104,7 +102,7 @@ class FusedGraph:
         return self._weights[f"{name}/gamma"], self._weights[f"{name}/beta"]
 
     def model(self, inputs: list[str], output: str) -> bytes:
-        """With integer inputs `[N, W]`."""
+        """The serialized model, whose inputs are integers `[N, W]`."""
         given = [helper.make_tensor_value_info(name, onnx.TensorProto.INT64, ["N", "W"]) for name in inputs]
         result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
         graph = helper.make_graph(self.nodes, "encoder", given, [result], self.constants)

@@ -47,7 +47,7 @@ class Packing:
         return tf.gather(values, self._slots) if self.is_compact else values
 
     def wide(self, name: str) -> Tensor:
-        """The same in int64. A GPU leaves arithmetic on int32 to the host, and would have to wait for it."""
+        """`flat` in int64. A GPU leaves arithmetic on int32 to the host, and would have to wait for it."""
         return tf.cast(self.flat(name), tf.int64)
 
     def without_padding(self, x: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class Packing:
         return scores * tf.cast(self._owners > 0, scores.dtype)[:, None, :, None]
 
     def mean(self, x: Tensor) -> Tensor:
-        """Of each feature's tokens: `[T, H]` as `[N, H]`, in float32."""
+        """The mean of each feature's tokens: `[T, H]` as `[N, H]`, in float32."""
         lengths = self._batch["lengths"]
         belongs = tf.cast(tf.range(1, tf.size(lengths) + 1), tf.int64)[:, None] == self.wide("owners")
         total = tf.matmul(tf.cast(belongs, tf.float32), tf.cast(x, tf.float32))

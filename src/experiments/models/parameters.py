@@ -13,7 +13,7 @@ import numpy as np
 from experiments.core.backend import Variable, keras, tf
 from experiments.core.errors import UserError
 from experiments.models import split_vocabulary
-from experiments.models.split_vocabulary import PLACES, USED_WORDS, WORDS
+from experiments.models.split_vocabulary import USED_WORDS, WORDS
 
 Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray]
 
@@ -37,8 +37,8 @@ class Role(enum.Enum):
     EMBEDDING = enum.auto()
 
     @classmethod
-    def by_keras_name(cls, name: str) -> "Role":
-        """For a parameter whose maker states no role, such as a Keras layer."""
+    def of(cls, name: str) -> "Role":
+        """A parameter's name ends as in Keras. Any that is no kernel, bias or norm is a table of vectors."""
         roles = {"kernel": cls.KERNEL, "bias": cls.BIAS, "gamma": cls.NORM, "beta": cls.NORM}
         return roles.get(name.rpartition("/")[2], cls.EMBEDDING)
 
@@ -84,7 +84,6 @@ class Parameters:
         self._initializers: dict[str, Initializer] = {}
         self.variables: dict[str, Variable] = {}
         self.parts: dict[str, Part] = {}
-        self.roles: dict[str, Role] = {}
         self._part = Part.HEAD
         self.new: list[str] = []
         self.compute_dtype = tf.as_dtype(keras.mixed_precision.global_policy().compute_dtype)
@@ -103,39 +102,30 @@ class Parameters:
         finally:
             self._part = outer
 
-    def add(
-        self, name: str, shape: Sequence[int], initializer: Initializer, role: Role | None = None
-    ) -> Variable:
-        self.parts[name], self.roles[name] = self._part, role or Role.by_keras_name(name)
-        value = self._initial_value(name, shape, initializer)
-        splits = name == WORDS and self._splits(len(value))
-        self.variables[name] = tf.Variable(value, name=name, trainable=self._trains(name) and not splits)
-        for part, own in self._split(value).items() if splits else ():
-            self.parts[part], self.roles[part] = self._part, Role.EMBEDDING
-            self.variables[part] = tf.Variable(own, name=part, trainable=part == USED_WORDS)
+    def add(self, name: str, shape: Sequence[int], initializer: Initializer) -> Variable:
+        self.parts[name], self._initializers[name] = self._part, initializer
+        value = self._initial_value(name, shape)
+        if name == WORDS:
+            used = self.used_tokens if self._trains(name) else None
+            self.used_tokens = split_vocabulary.rows_to_train(used, len(value))
+        pieces = self._pieces_of(name, value)
+        self.variables[name] = tf.Variable(value, name=name, trainable=self._trains(name) and not pieces)
+        for piece, table in pieces.items():
+            self.parts[piece] = self._part
+            self.variables[piece] = tf.Variable(table, name=piece, trainable=piece == USED_WORDS)
         return self.variables[name]
 
-    def _splits(self, words: int) -> bool:
-        used = None if self.used_tokens is None else self.used_tokens[self.used_tokens < words]
-        is_worth_it = used is not None and len(used) <= split_vocabulary.MAX_USED_SHARE * words
-        self.used_tokens = used if is_worth_it and self._trains(WORDS) else None
-        return self.used_tokens is not None
-
-    def _split(self, words: np.ndarray) -> dict[str, np.ndarray]:
-        assert self.used_tokens is not None
-        return {
-            USED_WORDS: split_vocabulary.used_rows(words, self.used_tokens),
-            PLACES: split_vocabulary.places(len(words), self.used_tokens),
-        }
+    def _pieces_of(self, name: str, value: np.ndarray) -> dict[str, np.ndarray]:
+        """What stands in for the word table where that is split. Any other parameter has none."""
+        used = self.used_tokens
+        return split_vocabulary.split(value, used) if name == WORDS and used is not None else {}
 
     def reset(self, stored: Mapping[str, np.ndarray], seed: int) -> None:
         """Gives every variable the value that it would have if the model were built anew."""
         self._unused, self._seed, self.new = dict(stored), seed, []
-        for name, initializer in self._initializers.items():
-            self._part = self.parts[name]
-            value = self._initial_value(name, self.variables[name].shape.as_list(), initializer)
-            self.assign({name: value, **(self._split(value) if name == WORDS and self.is_split else {})})
-        self._part = Part.HEAD
+        for name in self._initializers:
+            value = self._initial_value(name, self.variables[name].shape.as_list())
+            self.assign({name: value, **self._pieces_of(name, value)})
 
     @property
     def is_split(self) -> bool:
@@ -143,28 +133,28 @@ class Parameters:
 
     @property
     def whole(self) -> dict[str, Variable]:
-        """The model's own, as if no table had been split."""
-        return {name: each for name, each in self.variables.items() if name not in (USED_WORDS, PLACES)}
+        """The variables as if no table had been split."""
+        return {name: self.variables[name] for name in self._initializers}
 
     @property
     def trainable_count(self) -> int:
-        return count({name: each for name, each in self.whole.items() if self._trains(name)})
+        return count({name: variable for name, variable in self.whole.items() if self._trains(name)})
 
     def adopt(self, name: str, variable: Variable, initializer: Initializer) -> None:
         """Takes charge of a variable that a Keras layer has made."""
         assert name not in self.variables, name
-        self.parts[name], self.roles[name] = self._part, Role.by_keras_name(name)
-        variable.assign(self._initial_value(name, variable.shape.as_list(), initializer))
+        self.parts[name], self._initializers[name] = self._part, initializer
+        variable.assign(self._initial_value(name, variable.shape.as_list()))
         self.variables[name] = variable
 
-    def _initial_value(self, name: str, shape: Sequence[int], initializer: Initializer) -> np.ndarray:
-        self._initializers[name] = initializer
+    def _initial_value(self, name: str, shape: Sequence[int]) -> np.ndarray:
         value = self._unused.pop(name, None)
         if value is None:
-            if self._is_pretrained and self._part in (Part.EMBEDDINGS, Part.BLOCKS):
+            if self._is_pretrained and self.parts[name] in (Part.EMBEDDINGS, Part.BLOCKS):
                 raise UserError(f"model.source lacks the pretrained weight {name}. Is it a whole model?")
             self.new.append(name)
-            return initializer(np.random.default_rng([self._seed, zlib.crc32(name.encode())]), shape)
+            random = np.random.default_rng([self._seed, zlib.crc32(name.encode())])
+            return self._initializers[name](random, shape)
         if value.shape != tuple(shape):
             raise UserError(
                 f"model.source has {name} in the shape {value.shape}, but {tuple(shape)} is needed."
@@ -179,29 +169,28 @@ class Parameters:
         return int(layer[1]) + 1 if layer else 0
 
     def _trains(self, name: str) -> bool:
-        part = self.parts[name]
-        depth = self.depth(name)
+        part, depth = self.parts[name], self.depth(name)
         is_new_token = part == Part.ADDED and not depth  # it would stay random
-        if (
-            self._frozen_layers is not None
-            and depth is not None
-            and depth <= self._frozen_layers
-            and not is_new_token
-        ):
+        is_frozen = self._frozen_layers is not None and depth is not None and depth <= self._frozen_layers
+        if is_frozen and not is_new_token:
             return False
         if self._method == "full" or part in (Part.ADDED, Part.HEAD):
             return True
         if part == Part.POOLER:
             return name in self.new
-        return self._method == "adapter" and part == Part.BLOCKS and self.roles[name] == Role.NORM
+        return self._method == "adapter" and part == Part.BLOCKS and Role.of(name) == Role.NORM
 
     @property
     def has_new_head(self) -> bool:
         return any(self.parts[name] == Part.HEAD for name in self.new)
 
+    @property
+    def roles(self) -> dict[str, Role]:
+        return {name: Role.of(name) for name in self.variables}
+
     def with_role(self, *roles: Role) -> dict[str, Variable]:
-        """Of the trainable ones."""
-        return {name: variable for name, variable in self.trainable.items() if self.roles[name] in roles}
+        """The trainable variables that have one of these roles."""
+        return {name: variable for name, variable in self.trainable.items() if Role.of(name) in roles}
 
     def release_unused(self) -> list[str]:
         """The names of stored weights that the model has no place for."""
@@ -231,9 +220,8 @@ class Parameters:
             part = "/".join(name.split("/")[:-1][:2])
             total[part] += count({name: variable})
             trainable[part] += count({name: variable}) if self._trains(name) else 0
-        rows = [(part, total[part], trainable[part]) for part in total] + [
-            ("all", total.total(), trainable.total())
-        ]
+        rows = [(part, total[part], trainable[part]) for part in total]
+        rows.append(("all", total.total(), trainable.total()))
         header = f"{'part':<28}{'parameters':>14}{'trainable':>14}"
         return [header, *(f"{part:<28}{size:>14,}{learnt:>14,}" for part, size, learnt in rows)]
 

@@ -5,6 +5,7 @@ different features are masked as in plain attention.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,11 +13,10 @@ from experiments.core.backend import Tensor, tf
 from experiments.kernels.dropout import Dropout
 from experiments.kernels.grids import take
 from experiments.kernels.windows import Windows
-from experiments.models.architecture import Architecture
 from experiments.models.attention import Attention
 from experiments.models.layers import BERT_INITIALIZER, LayerNorm, Projection
 from experiments.models.packing import Packing
-from experiments.models.parameters import Parameters, Role
+from experiments.models.parameters import Parameters
 
 
 class DistanceTable:
@@ -31,7 +31,7 @@ class DistanceTable:
     ) -> None:
         """`buckets` has the row for each distance from a query to a key, from -n to n."""
         name = "encoder/relative_positions"
-        self._table = parameters.add(name, shape, BERT_INITIALIZER, Role.EMBEDDING)
+        self._table = parameters.add(name, shape, BERT_INITIALIZER)
         self._norm = LayerNorm(parameters, f"{name}_norm", shape[1], epsilon) if epsilon else None
         self._buckets = buckets.astype(np.int32)
 
@@ -44,74 +44,53 @@ class DistanceTable:
         return tf.gather(self._buckets, tf.minimum(tf.maximum(distances + longest, 0), 2 * longest))
 
 
+@dataclass
 class BiasedAttention(Attention):
-    """MPNet's: each head adds a learnt number for the distance to every score."""
+    """MPNet's attention: each head adds a learnt number for the distance to every score."""
 
-    def __init__(
-        self,
-        query: Projection,
-        key: Projection,
-        value: Projection,
-        architecture: Architecture,
-        *,
-        table: DistanceTable,
-    ) -> None:
-        super().__init__(query, key, value, architecture)
-        self._table = table
+    table: DistanceTable
+    learns_bias = True
 
     def __call__(self, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
         grid, mask = packing.rows(self._heads)
 
         def with_distances() -> Tensor:
             columns = tf.range(packing.width)
-            learnt = take(self._table.vectors(packing), self._table.rows(columns - columns[:, None]))
+            learnt = take(self.table.vectors(packing), self.table.rows(columns - columns[:, None]))
             return packing.for_real_tokens(tf.transpose(learnt, [2, 0, 1])[None]) + mask
 
-        query = grid.split(self._query(x) * self._head_size**-0.5)
-        key, value = grid.split(self._key(x)), grid.split(self._value(x))
-        bias = packing.shared("bias by distance", with_distances)
-        return grid.merge(self._attend(query, key, value, bias, dropout, learns_bias=True))
+        projected = self._project(x, grid, self._head_size**-0.5)
+        return grid.merge(self._attend(projected, packing.shared("distance bias", with_distances), dropout))
 
 
+@dataclass
 class DisentangledAttention(Attention):
-    """DeBERTa's: a query also scores its distance to the key, and a key its distance to the query."""
+    """DeBERTa's attention: a query also scores its distance to the key, and a key that to the query."""
 
-    def __init__(
-        self,
-        query: Projection,
-        key: Projection,
-        value: Projection,
-        architecture: Architecture,
-        *,
-        table: DistanceTable,
-        own_projections: Mapping[str, Projection],
-    ) -> None:
-        """`own_projections` turn distances into keys (`c2p`) and queries (`p2c`), unless they are shared."""
-        super().__init__(query, key, value, architecture)
-        shared = {"c2p": key, "p2c": query}
-        self._terms = {
-            term: own_projections.get(term, shared[term]) for term in architecture.options["terms"]
-        }
-        self._table, self._table_rate = table, architecture.dropout
+    table: DistanceTable
+    # What turns distances into keys (`c2p`) and queries (`p2c`), where the tokens' projections do not.
+    distance_projections: Mapping[str, Projection]
+    learns_bias = True
 
     def __call__(self, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
         grid, mask = packing.rows(self._heads)
-        scale, width = (self._head_size * (1 + len(self._terms))) ** -0.5, packing.width
-        query = grid.split(self._query(x) * scale)
-        key, value = grid.split(self._key(x)), grid.split(self._value(x))
-        table = dropout(tf.cast(self._table.vectors(packing), x.dtype), self._table_rate)
+        terms, width = self.architecture.options["terms"], packing.width
+        projections = {"c2p": self.key, "p2c": self.query, **self.distance_projections}
+        scale = (self._head_size * (1 + len(terms))) ** -0.5
+        query, key, value = self._project(x, grid, scale)
+        table = dropout(tf.cast(self.table.vectors(packing), x.dtype), self.architecture.dropout)
         distances = tf.range(1 - width, width + 1)  # only those that occur, and one more for `_by_column`
 
         def scores(term: str, tokens: Tensor, distances: Tensor) -> Tensor:
-            vectors = self._terms[term](take(table, self._table.rows(distances)))
+            vectors = projections[term](take(table, self.table.rows(distances)))
             by_head = tf.transpose(tf.reshape(vectors, [1, -1, self._heads, self._head_size]), [0, 2, 1, 3])
             return _by_column(tf.matmul(tokens, by_head, transpose_b=True), self._heads, width)
 
-        learnt = [scores("c2p", query, distances)] if "c2p" in self._terms else []
-        if "p2c" in self._terms:
+        learnt = [scores("c2p", query, distances)] if "c2p" in terms else []
+        if "p2c" in terms:
             learnt.append(tf.transpose(scores("p2c", key * scale, -distances), [0, 1, 3, 2]))
         bias = packing.for_real_tokens(tf.cast(tf.add_n(learnt), tf.float32)) + mask
-        return grid.merge(self._attend(query, key, value, bias, dropout, learns_bias=True))
+        return grid.merge(self._attend((query, key, value), bias, dropout))
 
 
 def _by_column(by_distance: Tensor, heads: int, width: Tensor) -> Tensor:
@@ -120,40 +99,29 @@ def _by_column(by_distance: Tensor, heads: int, width: Tensor) -> Tensor:
     return tf.reshape(flat[:, :, width - 1 : -1], [-1, heads, width, 2 * width - 1])[:, :, :, :width]
 
 
+@dataclass
 class RotaryAttention(Attention):
-    """ModernBERT's: queries and keys are turned by their positions, and may see only a window."""
+    """ModernBERT's attention: queries and keys are turned by their positions, and may see only a window."""
 
-    def __init__(
-        self,
-        query: Projection,
-        key: Projection,
-        value: Projection,
-        architecture: Architecture,
-        *,
-        theta: float,
-        reach: int | None,
-    ) -> None:
-        super().__init__(query, key, value, architecture)
-        self._theta, self._reach = theta, reach
+    theta: float
+    reach: int | None  # how many places away a token can see. None: any number
 
     def __call__(self, x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
-        query, key = (self._turned(project(x), packing) for project in (self._query, self._key))
-        query, value = query * self._head_size**-0.5, self._value(x)
-        if (reach := self._reach) is None:
+        query, key = (self._turned(project(x), packing) for project in (self.query, self.key))
+        query, value = query * self._head_size**-0.5, self.value(x)
+        if (reach := self.reach) is None:
             grid, bias = packing.rows(self._heads)
-            return grid.merge(
-                self._attend(grid.split(query), grid.split(key), grid.split(value), bias, dropout)
-            )
+            return grid.merge(self._attend(tuple(map(grid.split, (query, key, value))), bias, dropout))
         windows = packing.shared("windows", lambda: Windows(packing.flat("owners"), reach, self._heads))
         seen = windows.queries(query), windows.keys(key), windows.keys(value)
-        return windows.merge(self._attend(*seen, windows.bias, dropout, pool="windows"))
+        return windows.merge(self._attend(seen, windows.bias, dropout, pool="windows"))
 
     def _turned(self, x: Tensor, packing: Packing) -> Tensor:
         """Each number in a head's first half forms a pair with the one at its place in the second."""
         half = self._head_size // 2
 
         def factors() -> tuple[Tensor, Tensor]:
-            rates = 1 / np.float32(self._theta) ** (np.arange(half, dtype=np.float32) / half)
+            rates = 1 / np.float32(self.theta) ** (np.arange(half, dtype=np.float32) / half)
             angles = tf.cast(packing.flat("positions"), tf.float32)[:, None] * rates
             cos, sin = tf.cos(angles), tf.sin(angles)
             # Spelled out for every head: multiplying equal shapes is several times faster than broadcasting.
@@ -162,6 +130,6 @@ class RotaryAttention(Attention):
             )
             return tf.cast(cosines, x.dtype), tf.cast(sines, x.dtype)
 
-        cosines, sines = packing.shared(("rotation", self._theta), factors)
+        cosines, sines = packing.shared(("rotation", self.theta), factors)
         swapped = tf.reshape(tf.reverse(tf.reshape(x, [-1, 2, half]), [1]), [-1, x.shape[-1]])
         return x * cosines + swapped * sines

@@ -54,7 +54,7 @@ def layer_name(index: int) -> str:
 
 
 def followed(backbone: Backbone, model: EncoderConfig, max_length: int) -> Backbone:
-    """With the settings and the further layers of its folder, for texts of at most `max_length` tokens."""
+    """The backbone with its folder's pooling and further layers, for texts of up to `max_length` tokens."""
     folder = location.locate(model)
 
     def document(name: str) -> Json:
@@ -73,32 +73,32 @@ def followed(backbone: Backbone, model: EncoderConfig, max_length: int) -> Backb
     if encoding.get("do_lower_case") and tokenizer.encode(["A"]) != tokenizer.encode(["a"]):
         raise refusal("do_lower_case")
     prompt = general.get("prompts", {}).get(general.get("default_prompt_name")) or ""
-    own_length = encoding.get("max_seq_length") or document("tokenizer_config.json").get("model_max_length")
-    found: JsonObject = {"prompt": prompt, "kept_size": general.get("truncate_dim"), "layers": []}
-    if model.own_length and own_length and own_length < max_length:
-        found["max_length"] = own_length
+    limit = encoding.get("max_seq_length") or document("tokenizer_config.json").get("model_max_length")
+    steps: JsonObject = {"prompt": prompt, "kept_size": general.get("truncate_dim"), "layers": []}
+    if model.own_length and limit and limit < max_length:
+        steps["max_length"] = limit
     files = {}
     for module in modules[1:]:
         kind, path = module["type"].rpartition(".")[2], module["path"]
         if kind == "Pooling":
             settings = document(f"{path}/config.json")
-            found["pooling"] = _pooling(settings, refusal)
+            steps["pooling"] = _pooling(settings, refusal)
             if prompt and not settings.get("include_prompt", True):
-                found["unpooled"] = len(tokenizer.start + tokenizer.encode([prompt])[0])
+                steps["unpooled"] = len(tokenizer.start + tokenizer.encode([prompt])[0])
         elif kind == "Dense":
-            found["layers"].append(_dense(document(f"{path}/config.json"), refusal))
+            steps["layers"].append(_dense(document(f"{path}/config.json"), refusal))
             if not (file := location.optional_file(model, folder, f"{path}/model.safetensors")):
                 raise refusal(f"{path} without a model.safetensors")
-            files[layer_name(len(found["layers"]) - 1)] = file
+            files[layer_name(len(steps["layers"]) - 1)] = file
         elif kind == "Normalize":
-            found["layers"].append(NORMALIZE)
+            steps["layers"].append(NORMALIZE)
         elif kind != "Dropout":
             raise refusal(f"module {kind}")
-    while found["layers"][-1:] == [NORMALIZE]:  # every vector ends with unit length
-        found["layers"].pop()
-    if not (own := {key: value for key, value in found.items() if value and value != ["mean"]}):
+    while steps["layers"][-1:] == [NORMALIZE]:  # every vector ends with unit length
+        steps["layers"].pop()
+    if not (unusual := {key: value for key, value in steps.items() if value and value != ["mean"]}):
         return backbone
-    options = backbone.architecture.options | {"sentences": own}
+    options = backbone.architecture.options | {"sentences": unusual}
     return dataclasses.replace(
         backbone,
         architecture=dataclasses.replace(backbone.architecture, options=options),

@@ -15,21 +15,23 @@ PLACES = "encoder/embeddings/word_places"  # each word's row in the small table
 MAX_USED_SHARE = 0.5  # above which splitting saves too little
 
 
-def used_rows(words: np.ndarray, used: np.ndarray) -> np.ndarray:
-    return np.concatenate([words[used], np.ones_like(words[:1])])
+def rows_to_train(used: np.ndarray | None, size: int) -> np.ndarray | None:
+    """The used tokens that a table of this size has, or None if it should stay whole."""
+    rows = None if used is None else used[used < size]
+    return rows if rows is not None and len(rows) <= MAX_USED_SHARE * size else None
 
 
-def places(size: int, used: np.ndarray) -> np.ndarray:
-    found = np.full(size, len(used), np.int64)
-    found[used] = np.arange(len(used))
-    return found
+def split(words: np.ndarray, used: np.ndarray) -> dict[str, np.ndarray]:
+    places = np.full(len(words), len(used), np.int64)
+    places[used] = np.arange(len(used))
+    return {USED_WORDS: np.concatenate([words[used], np.ones_like(words[:1])]), PLACES: places}
 
 
 def joined(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """With one table again, as dense training would have left it."""
     whole = dict(weights)
     if USED_WORDS in whole:
-        used, found = whole.pop(USED_WORDS), whole.pop(PLACES)
+        used, places = whole.pop(USED_WORDS), whole.pop(PLACES)
         whole[WORDS] = whole[WORDS] * used[-1]
-        whole[WORDS][found < len(used) - 1] = used[:-1]
+        whole[WORDS][places < len(used) - 1] = used[:-1]
     return whole

@@ -100,7 +100,7 @@ def _garden_keys_by_name(reader: Any) -> dict[str, str]:
     return keys
 
 
-class Checkpoint:
+class BertCheckpoint:
     def __init__(self, prefix: str) -> None:
         from experiments.core.backend import tf
 

@@ -35,7 +35,7 @@ def _field(message: bytes, number: int) -> bytes:
     from google.protobuf import empty_pb2, unknown_fields
 
     fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
-    return next((each.data for each in fields if each.field_number == number), b"")
+    return next((field.data for field in fields if field.field_number == number), b"")
 
 
 def _bert_template(vocabulary: dict[str, int]) -> JsonObject:
@@ -53,7 +53,7 @@ class Tokenizer:
     def __init__(self, description: str) -> None:
         """`description` is the content of a tokenizer.json."""
         self.settings: JsonObject = json.loads(description)
-        if not self.settings.get("post_processor"):  # as in the first release's runs
+        if not self.settings.get("post_processor"):  # a file may leave its special tokens to the library
             template = _bert_template if self.is_wordpiece else _roberta_template
             self.settings["post_processor"] = template(dict(self.settings["model"]["vocab"]))
             description = json.dumps(self.settings)
@@ -129,7 +129,7 @@ class Tokenizer:
 
     def with_added(self, tokens: Sequence[JsonObject]) -> Self:
         """Special tokens that the vocabulary has anyway change nothing, and are left out."""
-        new = [each for each in tokens if not (each["special"] and each["content"] in self.vocabulary)]
+        new = [token for token in tokens if not (token["special"] and token["content"] in self.vocabulary)]
         return type(self)(json.dumps(self.settings | {"added_tokens": new})) if new else self
 
     def with_lowercase(self, lowercase: bool) -> Self:
@@ -163,7 +163,7 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all its rules: merges, scores, normalization, added and special tokens."""
+        """Covers all its rules: merges, scores, normalization, added and special tokens."""
         model = {key: value for key, value in self.settings["model"].items() if value and key != "type"}
         if merges := model.get("merges"):  # files have them either as "a b" or as ["a", "b"]
             model["merges"] = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
@@ -178,17 +178,16 @@ class Tokenizer:
     @cached_property
     def _added_words(self) -> dict[int, str]:
         """The tokens that were added to the vocabulary and that a text can hold, by id."""
-        return {
-            each["id"]: each["content"]
-            for each in self.settings.get("added_tokens", [])
-            if not each["special"]
-        }
+        added = self.settings.get("added_tokens", [])
+        return {token["id"]: token["content"] for token in added if not token["special"]}
+
+    def steps(self, part: str) -> list[JsonObject]:
+        """What the normalizer or the pre-tokenizer consists of."""
+        whole = self.settings.get(part) or {"normalizers": []}
+        return list(whole.get("normalizers", whole.get("pretokenizers", [whole])))
 
     def _step(self, part: str, *kinds: str) -> JsonObject | None:
-        """The first step of the normalizer or the pre-tokenizer that is of one of these kinds."""
-        whole = self.settings.get(part) or {}
-        steps = whole.get("normalizers") or whole.get("pretokenizers") or [whole]
-        return next((step for step in steps if step.get("type") in kinds), None)
+        return next((step for step in self.steps(part) if step.get("type") in kinds), None)
 
     @cached_property
     def is_wordpiece(self) -> bool:
@@ -204,7 +203,7 @@ class Tokenizer:
 
     @cached_property
     def pieces(self) -> list[str]:
-        """By id."""
+        """Each token's text, by id."""
         by_id = {number: piece for piece, number in self.vocabulary.items()}
         return [by_id.get(number) or f"[absent{number}]" for number in range(max(by_id) + 1)]
 
@@ -247,7 +246,7 @@ class Tokenizer:
         return next((self.vocabulary[piece] for piece in ("[PAD]", "<pad>") if piece in self.vocabulary), 0)
 
     def count_tokens(self, ids: Sequence[int]) -> dict[str, int]:
-        """Of one feature: how many tokens stand for text, and how many of those are unknown."""
+        """How many of a feature's tokens stand for text, and how many of those are unknown."""
         unknown = 0 if self._step("pre_tokenizer", "ByteLevel") else ids.count(self.unknown)
         return {
             "all": len(ids) - sum(map(ids.count, {*self.start, *self.between, *self.end})),
@@ -292,13 +291,15 @@ class Tokenizer:
         if not (byte_level := self._step("pre_tokenizer", "ByteLevel")):
             prefix = self.settings["model"].get("continuing_subword_prefix") or ""
             pieces = [
-                None if each == self.unknown else self.pieces[each].removeprefix(prefix) for each in ids
+                None if number == self.unknown else self.pieces[number].removeprefix(prefix) for number in ids
             ]
             return offsets.of_pieces(
                 text, pieces, lambda mark: self.unknown in self.encode_words([f"a{mark}a"])[0]
             )
-        added = self._added_words  # these are spelled as text, and the others with a character for each byte
-        sizes = [len(added[each].encode() if each in added else self.pieces[each]) for each in ids]
+        added = (
+            self._added_words
+        )  # these are spelled as text, and the others with a character for number byte
+        sizes = [len(added[number].encode() if number in added else self.pieces[number]) for number in ids]
         normal_form = (self._step("normalizer", "NFC", "NFD", "NFKC", "NFKD") or {}).get("type")
         spans = offsets.of_bytes(text, sizes, normal_form, bool(byte_level.get("add_prefix_space")))
         if spans is None:

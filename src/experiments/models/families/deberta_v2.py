@@ -10,13 +10,12 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.models.architecture import Architecture
 from experiments.models.families.bert import Bert
-from experiments.models.family import Block
+from experiments.models.family import EncoderBlock
 
 if TYPE_CHECKING:
-    from experiments.models.embeddings import AbsoluteEmbeddings
     from experiments.models.parameters import Parameters
 
-OWN_PROJECTIONS = {"c2p": "distance_key", "p2c": "distance_query"}
+DISTANCE_PROJECTIONS = {"c2p": "distance_key", "p2c": "distance_query"}
 
 
 class DebertaV2(Bert):
@@ -69,7 +68,7 @@ class DebertaV2(Bert):
         values, size = super().read_config(config, where), config["hidden_size"]
         terms = values.get("terms") or []
         named = terms.lower().split("|") if isinstance(terms, str) else terms
-        values["terms"] = [term for term in OWN_PROJECTIONS if term in map(str.strip, named)]
+        values["terms"] = [term for term in DISTANCE_PROJECTIONS if term in map(str.strip, named)]
         usual = {"embedding_size": size, "attention_head_size": size // values["heads"], "conv_groups": 1}
         usual["pooler_hidden_size"] = size
         if other := [key for key, value in usual.items() if config.get(key, value) != value]:
@@ -80,17 +79,9 @@ class DebertaV2(Bert):
             )
         return values
 
-    def embeddings(
-        self, parameters: "Parameters", architecture: Architecture, extra_words: int
-    ) -> "AbsoluteEmbeddings":
-        from experiments.models.embeddings import AbsoluteEmbeddings
-
-        has_positions = architecture.options["has_absolute_positions"]
-        return AbsoluteEmbeddings(parameters, architecture, extra_words, has_positions=has_positions)
-
     def blocks(
         self, parameters: "Parameters", architecture: Architecture, tuning: TuningConfig
-    ) -> list[Block]:
+    ) -> list[EncoderBlock]:
         from experiments.models.blocks import BlockParts, PostNormBlock, WithConvolution
         from experiments.models.relative_attention import DisentangledAttention, DistanceTable
 
@@ -101,19 +92,20 @@ class DebertaV2(Bert):
         def block(name: str) -> PostNormBlock:
             parts = BlockParts(parameters, name, architecture, tuning)
             unshared = [] if options["shares_projections"] else options["terms"]
-            own = {term: parts.dense(OWN_PROJECTIONS[term]) for term in unshared}
-            attention = functools.partial(DisentangledAttention, table=table, own_projections=own)
-            return PostNormBlock(parameters, name, architecture, tuning, attention)
+            projections = {term: parts.dense(DISTANCE_PROJECTIONS[term]) for term in unshared}
+            attention = functools.partial(
+                DisentangledAttention, table=table, distance_projections=projections
+            )
+            return PostNormBlock(parts, attention)
 
         first, *others = (block(f"layer_{index}") for index in range(architecture.layers))
-        return [
-            WithConvolution(first, parameters, architecture) if options["convolution_width"] else first,
-            *others,
-        ]
+        if options["convolution_width"]:
+            return [WithConvolution(first, parameters, architecture), *others]
+        return [first, *others]
 
 
 def _buckets(architecture: Architecture) -> tuple[int, np.ndarray]:
-    """Their number for each direction, and each distance's own: exact when near, logarithmic when far."""
+    """How many buckets a direction has, and each distance's bucket: exact when near, logarithmic when far."""
     count, longest = architecture.options["buckets"], architecture.options["longest_distance"]
     longest = longest if longest > 0 else architecture.positions
     # How far the key is before the query.

@@ -7,22 +7,13 @@ from experiments.config.schema import TuningConfig
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.models.architecture import Architecture
-from experiments.models.family import Block, Family
+from experiments.models.family import EncoderBlock, Family
 
 if TYPE_CHECKING:
-    from experiments.models.embeddings import AbsoluteEmbeddings
     from experiments.models.layers import NormedPooler
     from experiments.models.parameters import Parameters
 
 GLOBAL, LOCAL = "full_attention", "sliding_attention"
-BLOCK_NAMES = {
-    "attention_norm": "attn_norm",
-    **dict.fromkeys(("query", "key", "value"), "attn.Wqkv"),
-    "attention_output": "attn.Wo",
-    "intermediate_norm": "mlp_norm",
-    **dict.fromkeys(("intermediate", "gate"), "mlp.Wi"),
-    "output": "mlp.Wo",
-}
 
 
 class ModernBert(Family):
@@ -30,6 +21,18 @@ class ModernBert(Family):
     class_prefix = "ModernBert"
     weight_prefix = "model"
     pools_every_token = True
+    has_absolute_positions = False
+    embedding_names = {"words": "tok_embeddings", "norm": "norm"}
+    layers_name = "layers"
+    block_names = {
+        "attention_norm": "attn_norm",
+        **dict.fromkeys(("query", "key", "value"), "attn.Wqkv"),
+        "attention_output": "attn.Wo",
+        "intermediate_norm": "mlp_norm",
+        **dict.fromkeys(("intermediate", "gate"), "mlp.Wi"),
+        "output": "mlp.Wo",
+    }
+    classifier_names = {"pooler": "head.dense", "pooler/norm": "head.norm", "head/classifier": "classifier"}
     token_head_names = {"head/span": "classifier", "head/tags": "classifier"}
     config_keys = {
         "vocab_size": "vocab_size",
@@ -87,30 +90,11 @@ class ModernBert(Family):
         return {"layer_types": usual} | values
 
     def module_names(self, layers: int) -> dict[str, str]:
-        return {
-            "encoder/embeddings/words": "model.embeddings.tok_embeddings",
-            "encoder/embeddings/norm": "model.embeddings.norm",
-            **{
-                f"encoder/layer_{index}/{ours}": f"model.layers.{index}.{theirs}"
-                for index in range(layers)
-                for ours, theirs in BLOCK_NAMES.items()
-            },
-            f"encoder/layer_{layers - 1}/final_norm": "model.final_norm",
-            "pooler": "head.dense",
-            "pooler/norm": "head.norm",
-            "head/classifier": "classifier",
-        }
-
-    def embeddings(
-        self, parameters: "Parameters", architecture: Architecture, extra_words: int
-    ) -> "AbsoluteEmbeddings":
-        from experiments.models.embeddings import AbsoluteEmbeddings
-
-        return AbsoluteEmbeddings(parameters, architecture, extra_words, has_positions=False)
+        return super().module_names(layers) | {f"encoder/layer_{layers - 1}/final_norm": "model.final_norm"}
 
     def blocks(
         self, parameters: "Parameters", architecture: Architecture, tuning: TuningConfig
-    ) -> list[Block]:
+    ) -> list[EncoderBlock]:
         from experiments.models.blocks import BlockParts, GatedPreNormBlock
         from experiments.models.relative_attention import RotaryAttention
 

@@ -8,7 +8,7 @@ import numpy as np
 from experiments.config.schema import TuningConfig
 from experiments.models.architecture import Architecture
 from experiments.models.families.bert import Bert
-from experiments.models.family import Block
+from experiments.models.family import EncoderBlock
 
 if TYPE_CHECKING:
     from experiments.models.parameters import Parameters
@@ -39,20 +39,20 @@ class MPNet(Bert):
 
     def blocks(
         self, parameters: "Parameters", architecture: Architecture, tuning: TuningConfig
-    ) -> list[Block]:
-        from experiments.models.blocks import PostNormBlock
+    ) -> list[EncoderBlock]:
+        from experiments.models.blocks import BlockParts, PostNormBlock
         from experiments.models.relative_attention import BiasedAttention, DistanceTable
 
         table = DistanceTable(parameters, (architecture.options["buckets"], architecture.heads), _buckets())
         attention = functools.partial(BiasedAttention, table=table)
         return [
-            PostNormBlock(parameters, f"layer_{index}", architecture, tuning, attention)
+            PostNormBlock(BlockParts(parameters, f"layer_{index}", architecture, tuning), attention)
             for index in range(architecture.layers)
         ]
 
 
 def _buckets() -> np.ndarray:
-    """Sixteen for each direction: one for each distance below 8, then two for each doubling up to 128."""
+    """Each distance's bucket. A direction has 16: one for each below 8, then two a doubling to 128."""
     distances = np.arange(-128, 129)
     far = 8 + np.floor(2 * np.log2(np.maximum(np.abs(distances), 8) / 8))
     return np.where(np.abs(distances) < 8, np.abs(distances), np.minimum(far, 15)) + 16 * (distances > 0)
