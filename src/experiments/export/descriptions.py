@@ -1,7 +1,9 @@
 """`config.json` and the tokenizer's files, as other libraries read them."""
 
+import json
 from collections.abc import Sequence
 
+from experiments.core import storage
 from experiments.core.json_values import JsonObject
 from experiments.models.backbone import PROBLEM_TYPES, Backbone
 from experiments.models.family import family_named
@@ -42,6 +44,11 @@ def model_config(serving: Serving, backbone: Backbone) -> JsonObject:
     }
 
 
+def write_tokenizer(folder: str, description: JsonObject, settings: JsonObject) -> None:
+    storage.write(storage.join(folder, "tokenizer.json"), json.dumps(description, ensure_ascii=False))
+    storage.write_json(storage.join(folder, "tokenizer_config.json"), settings)
+
+
 def tokenizer_description(serving: Serving, backbone: Backbone) -> JsonObject:
     """Without the padding and the truncation of the source's file, which are not the run's."""
     tokenizer = backbone.tokenizer
@@ -77,24 +84,23 @@ def tokenizer_settings(serving: Serving, backbone: Backbone) -> JsonObject:
 
 
 def self_contained_tokenizer(serving: Serving, backbone: Backbone) -> JsonObject:
-    """One that pads, cuts, and takes text such as `[SEP]` for plain text, without any further setting."""
+    """A tokenizer that pads, cuts, and takes text such as `[SEP]` for plain text, with no further setting."""
     tokenizer, description = backbone.tokenizer, tokenizer_description(serving, backbone)
     added, model = description.get("added_tokens") or [], description["model"]
     if isinstance(model["vocab"], dict):  # there they keep their ids, although no text leads to them
-        model = model | {"vocab": model["vocab"] | {each["content"]: each["id"] for each in added}}
+        model = model | {"vocab": model["vocab"] | {token["content"]: token["id"] for token in added}}
     if serving.text_inputs and not tokenizer.is_wordpiece:  # our readers strip a text's ends
         strip = {"type": "Replace", "pattern": {"Regex": r"\A\s+(?=\S)|(?<=\S)\s+\z"}, "content": ""}
-        own = description.get("normalizer") or {"normalizers": []}
         description["normalizer"] = {
             "type": "Sequence",
-            "normalizers": [strip, *own.get("normalizers", [own])],
+            "normalizers": [strip, *tokenizer.steps("normalizer")],
         }
     return description | {
         "model": model,
-        "added_tokens": [each for each in added if not each["special"]],
+        "added_tokens": [token for token in added if not token["special"]],
         "truncation": {
             "direction": "Left" if serving.keep == "last" else "Right",
-            "max_length": serving.max_length + has_spare_token(serving),
+            "max_length": serving.max_length + has_spare_token(serving, tokenizer),
             "strategy": "LongestFirst",
             "stride": 0,
         },
@@ -109,13 +115,11 @@ def self_contained_tokenizer(serving: Serving, backbone: Backbone) -> JsonObject
     }
 
 
-def has_spare_token(serving: Serving) -> bool:
+def has_spare_token(serving: Serving, tokenizer: Tokenizer) -> bool:
     """If two long texts share an odd number of tokens, `tokenizers` may give the odd one to the other text.
 
     The tokenizer then keeps one token more, and the exported model drops the one that training would have.
     """
-    assert serving.backbone
-    tokenizer = serving.backbone.tokenizer
     room = serving.max_length - len(tokenizer.start + tokenizer.between + tokenizer.end)
     return len(serving.text_inputs) == 2 and room % 2 == 1
 

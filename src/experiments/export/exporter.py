@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from experiments.config.schema import Config
 from experiments.core.json_values import JsonObject
-from experiments.models.parameters import Parameters
+from experiments.models.backbone import Backbone, with_lora_merged
+from experiments.models.huggingface import Weights
+from experiments.models.parameters import Parameters, values
+from experiments.runs.folder import Run
 from experiments.tasks.protocols import AnyTask, FittedTask, Model, Serving
 
 
@@ -13,11 +16,21 @@ from experiments.tasks.protocols import AnyTask, FittedTask, Model, Serving
 class Trained:
     """A run's model, rebuilt in float32 on the CPU."""
 
+    run: Run
     task: AnyTask
     fitted: FittedTask
     serving: Serving
     model: Model
     parameters: Parameters
+
+    @property
+    def backbone(self) -> Backbone:
+        """For a format whose `obstacle` refuses a model without one."""
+        assert self.serving.backbone
+        return self.serving.backbone
+
+    def merged_weights(self) -> Weights:
+        return with_lora_merged(values(self.parameters.variables))
 
 
 @dataclass(frozen=True)

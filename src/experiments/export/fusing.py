@@ -28,11 +28,11 @@ def insert_encoder(
     }
     joints = [onnx.helper.make_node("Identity", [source], [name], name) for name, source in ends.items()]
     for values in (graph.input, graph.output):
-        for value in [each for each in values if each.name in ENCODER_INPUTS + ENCODER_OUTPUTS]:
+        for value in [value for value in values if value.name in ENCODER_INPUTS + ENCODER_OUTPUTS]:
             values.remove(value)
-    nodes = _needed_in_order([*graph.node, *fused.nodes, *joints], [each.name for each in graph.output])
+    nodes = _needed_in_order([*graph.node, *fused.nodes, *joints], [value.name for value in graph.output])
     used = {name for node in nodes for name in node.input}
-    constants = [each for each in (*graph.initializer, *fused.constants) if each.name in used]
+    constants = [tensor for tensor in (*graph.initializer, *fused.constants) if tensor.name in used]
     graph.CopyFrom(onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
     model.opset_import.extend(OPSETS[1:])
 

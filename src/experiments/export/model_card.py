@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Sequence
 
 import jinja2
 
@@ -17,15 +16,22 @@ from experiments.runs.result import scores_in
 
 
 def text(trained: Trained, exporter: Exporter, record: JsonObject) -> str:
-    run, serving = trained.task.trained, trained.serving
-    assert run
-    config = run.config()
-    result = run.result()
+    config, result, serving = trained.run.config(), trained.run.result(), trained.serving
     data = config.data
     files = [*filter(None, [data.path]), *(data.train or ()), *(data.eval or ()), *(data.test or ())]
     source = config.model.source or "nothing: it was trained from random weights"
-    scored = [split for split in result.get("remarks", {}) if record["step"] == result.get("best_step")]
-    names = [*result.get("shown_metrics", []), result["metric"]]
+    is_scored = record["step"] == result.get("best_step")
+    scores = {split: scores_in(result, split) for split in result.get("remarks", {}) if is_scored}
+    shown = result.get("shown_metrics", [])
+    listed = [
+        (result["accounts"][split], name, scores[split][name])
+        for split in scores
+        for name in shown
+        if name in scores[split]
+    ]
+    if quantization := record.get("quantization"):
+        int8 = quantization["int8"]
+        listed = [(int8["account"], quantization["metric"], int8["score"])] if "score" in int8 else []
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("experiments.export", "cards"),
         trim_blocks=True,
@@ -39,10 +45,10 @@ def text(trained: Trained, exporter: Exporter, record: JsonObject) -> str:
         data=", ".join(map(storage.name, files))
         or ("the built-in sample" if data.sample else "the task's own"),
         scores=[
-            (split, result["accounts"][split], describe_scores(scores_in(result, split), names))
-            for split in scored
+            (split, result["accounts"][split], describe_scores(scores[split], [*shown, result["metric"]]))
+            for split in scores
         ],
-        metadata=_metadata(trained, exporter, record, scored),
+        metadata=_metadata(config, exporter, serving.pipeline_tag, listed),
         is_whole=not exporter.pipeline,
         command=_command(config),
         example=f"{exporter.example}.py.txt",
@@ -63,7 +69,7 @@ def _without_folder(value: Json) -> Json:
 
 def _command(config: Config) -> str:
     values = flatten(config.as_dict()) | config.choices | {"data": "sample"}
-    bearing = {each.key for each in settings_of(config) if each.counts or INPUT in each.marks}
+    bearing = {field.key for field in settings_of(config) if field.counts or INPUT in field.marks}
     keys = [
         key for key in dict.fromkeys(("task", *config.typed)) if key in {*bearing, *config.choices, "data"}
     ]
@@ -77,36 +83,23 @@ def _as_typed(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":")).replace('"', "")
 
 
-def _metadata(trained: Trained, exporter: Exporter, record: JsonObject, scored: Sequence[str]) -> str:
+def _metadata(
+    config: Config, exporter: Exporter, pipeline: str | None, scores: list[tuple[JsonObject, str, float]]
+) -> str:
     """The Hub shows these scores without the card's words, so those with a caveat are left out."""
     from huggingface_hub import EvalResult, ModelCardData
 
-    assert trained.task.trained
-    config = trained.task.trained.config()
-    result = trained.task.trained.result()
-    pipeline = exporter.pipeline or trained.serving.pipeline_tag
-    found = [
-        (result["accounts"][split], name, scores_in(result, split)[name])
-        for split in scored
-        for name in result.get("shown_metrics", [])
-        if name in scores_in(result, split)
-    ]
-    if quantization := record.get("quantization"):
-        own = quantization["int8"]
-        found = [(own["account"], quantization["metric"], own["score"])] if "score" in own else []
+    task, source, pipeline = config.choices["task"], config.model.source or "", exporter.pipeline or pipeline
     results = [
-        EvalResult(
-            pipeline or config.choices["task"], config.choices["task"], account["summary"], name, score
-        )
-        for account, name, score in found
+        EvalResult(pipeline or task, task, account["summary"], name, score)
+        for account, name, score in scores
         if not (account["caveats"] or exporter.pipeline or math.isnan(score))
     ]
-    source = config.model.source or ""
     return ModelCardData(
         base_model=source if source and _without_folder(source) == source else None,
         library_name=exporter.library,
         pipeline_tag=pipeline,
-        model_name=config.choices["task"] if results else None,
+        model_name=task if results else None,
         eval_results=results or None,
         tags=["experiments"],
     ).to_yaml()

@@ -60,7 +60,7 @@ def export(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     origin = {"format": migrations.FORMAT, "run": run.path, "step": run.step_of(config.checkpoint)}
     with _float32_on_cpu():
         parameters = Parameters(fitted.model.initial_weights(), config.seed, config.tuning.method)
-        trained = Trained(task, fitted, serving, fitted.model.build(parameters), parameters)
+        trained = Trained(run, task, fitted, serving, fitted.model.build(parameters), parameters)
         for name, exporter in _exporters(config).items():
             if reason := exporter.obstacle(serving, config):
                 log.warning("No %s was written: %s.", exporter.title, reason)

@@ -1,13 +1,16 @@
 """Inputs to try an export on, and the comparison with the trained model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from experiments.core.backend import Tensor, tf
 from experiments.core.errors import RunFailed
-from experiments.datasets.examples import Encoded, Skipped
+from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.export.exporter import Trained
 from experiments.features.padding import padded
+from experiments.inference import python_inputs
 from experiments.models.backbone import TrainedHead
 
 TOLERANCE = 1e-3
@@ -20,10 +23,21 @@ TEXTS = [
 
 
 def padded_features(encoded: Iterable[Encoded | Skipped]) -> dict[str, np.ndarray]:
-    features = [feature for each in encoded if isinstance(each, Encoded) for feature in each.features]
-    return padded(
-        [each["tokens"] for each in features], [each["first_segment_length"][0] for each in features]
-    )
+    features = [feature for row in encoded if isinstance(row, Encoded) for feature in row.features]
+    first_lengths = [feature["first_segment_length"][0] for feature in features]
+    return padded([feature["tokens"] for feature in features], first_lengths)
+
+
+def text_rows(trained: Trained) -> tuple[Sequence[tuple[str, ...]], dict[str, np.ndarray]]:
+    """Texts or pairs, and the batch that the tokenizer and the truncation of training make of them."""
+    pairs = [*zip(TEXTS, [*TEXTS[1:], TEXTS[0]], strict=True), (TEXTS[-1], TEXTS[-1])]
+    rows = [pair[: len(trained.serving.text_inputs)] for pair in pairs]
+    examples = python_inputs.examples(trained.task.reader, rows)
+    return rows, padded_features(trained.fitted.featurizer.featurize(examples, Split("test", ())))
+
+
+def as_tensors(batch: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name: tf.constant(array) for name, array in batch.items()}
 
 
 def random_tokens(vocab_size: int, max_length: int) -> dict[str, np.ndarray]:
@@ -40,7 +54,7 @@ def largest_difference(
     what: str,
     head: TrainedHead | None = None,
 ) -> float:
-    """Raises if it is beyond the tolerance."""
+    """The largest gap between two sets of outputs. Raises if it is beyond the tolerance."""
     gaps = []
     for name in expected:
         ours, theirs = np.asarray(expected[name]), np.asarray(actual[name])

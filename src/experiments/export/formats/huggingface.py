@@ -1,19 +1,17 @@
 """A folder that Transformers loads: safetensors, config, tokenizer and labels."""
 
 import dataclasses
-import json
 from typing import cast
 
 from experiments.config.schema import Config, EncoderConfig, TuningConfig
 from experiments.core import storage
-from experiments.core.backend import tf
 from experiments.core.json_values import JsonObject
 from experiments.core.tensors import write_tensors
 from experiments.export import descriptions, verification
 from experiments.export.exporter import Exporter, Trained
 from experiments.models import huggingface
-from experiments.models.backbone import Backbone, with_lora_merged
-from experiments.models.parameters import Parameters, values
+from experiments.models.backbone import Backbone
+from experiments.models.parameters import Parameters
 from experiments.tasks.protocols import AnyTask, Serving
 
 NO_ADAPTERS = "it has no adapters, and unlike LoRA they cannot be merged into the weights"
@@ -26,20 +24,18 @@ def obstacle(serving: Serving, config: Config) -> str | None:
 
 
 def write(trained: Trained, folder: str) -> JsonObject:
-    serving, backbone = trained.serving, trained.serving.backbone
-    assert backbone
-    weights = with_lora_merged(values(trained.parameters.variables))
+    serving, backbone, weights = trained.serving, trained.backbone, trained.merged_weights()
     if serving.labels:  # Transformers returns the last layer's output as it is
         weights = serving.labels.converted(weights, "head/classifier", to=Backbone.head)
     weights = huggingface.renamed(weights, backbone.architecture)
     write_tensors(storage.join(folder, "model.safetensors"), weights, {"format": "pt"})
     storage.write_json(storage.join(folder, "config.json"), descriptions.model_config(serving, backbone))
     write_tokenizer(serving, backbone, folder)
-    return {"largest_difference": _difference(trained, backbone, folder)}
+    return {"largest_difference": _difference(trained, folder)}
 
 
 def write_tokenizer(serving: Serving, backbone: Backbone, folder: str) -> None:
-    """Plain BERT's also comes as a vocab.txt, which older programs need."""
+    """A plain BERT tokenizer also comes as a vocab.txt, which older programs need."""
     tokenizer, pieces = backbone.tokenizer, backbone.tokenizer.pieces
     settings = descriptions.tokenizer_settings(serving, backbone)
     if tokenizer.is_plain_bert and settings["cls_token"] == "[CLS]":
@@ -51,9 +47,7 @@ def write_tokenizer(serving: Serving, backbone: Backbone, folder: str) -> None:
             "tokenize_chinese_chars": options["handle_chinese_chars"],
         }
         storage.write(storage.join(folder, "vocab.txt"), "".join(f"{piece}\n" for piece in pieces))
-    description = descriptions.tokenizer_description(serving, backbone)
-    storage.write(storage.join(folder, "tokenizer.json"), json.dumps(description, ensure_ascii=False))
-    storage.write_json(storage.join(folder, "tokenizer_config.json"), settings)
+    descriptions.write_tokenizer(folder, descriptions.tokenizer_description(serving, backbone), settings)
 
 
 def task_from(trained: Trained, folder: str) -> AnyTask:
@@ -66,15 +60,14 @@ def task_from(trained: Trained, folder: str) -> AnyTask:
     return type(trained.task)(dataclasses.replace(config, model=source, tuning=plain, run=None))
 
 
-def _difference(trained: Trained, backbone: Backbone, folder: str) -> float:
+def _difference(trained: Trained, folder: str) -> float:
     """Reads the folder back as any pretrained model is read."""
     serving = trained.serving
     again = task_from(trained, folder).load(None)
     assert again.serving and again.serving.backbone
-    tokens = verification.random_tokens(serving.vocab_size, serving.max_length)
-    inputs = {name: tf.constant(value) for name, value in tokens.items()}
+    inputs = verification.as_tensors(verification.random_tokens(serving.vocab_size, serving.max_length))
     probe = [" " + " ".join(verification.TEXTS)]
-    expected = trained.model.serve(**inputs) | {"ids": backbone.tokenizer.encode(probe)}
+    expected = trained.model.serve(**inputs) | {"ids": trained.backbone.tokenizer.encode(probe)}
     actual = again.model.build(Parameters(again.model.initial_weights(), seed=0)).serve(**inputs)
     actual["ids"] = again.serving.backbone.tokenizer.encode(probe)
     return verification.largest_difference(expected, actual, EXPORTER.title, serving.labels)

@@ -10,16 +10,14 @@ from experiments.core.backend import Tensor, quietly, tf
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import Split
 from experiments.export import descriptions, fusing, verification
 from experiments.export.exporter import Exporter, Trained
-from experiments.inference import python_inputs
 from experiments.inference.onnx_runner import INPUTS, OnnxRunner
 from experiments.inference.padded_runner import logits_in
 from experiments.kernels import portable
-from experiments.models.backbone import with_lora_merged
 from experiments.models.family import family_named
-from experiments.models.parameters import count, values
+from experiments.models.parameters import count
+from experiments.models.tokenizer import Tokenizer
 from experiments.runs import exported
 from experiments.runs.exported import MODEL_FILE
 from experiments.tasks.protocols import Serving
@@ -29,14 +27,12 @@ MAX_PARAMETERS = 500_000_000  # one ONNX file holds 2 GB
 
 
 def obstacle(serving: Serving, config: Config) -> str | None:
-    return (
-        None if serving.backbone and serving.from_logits else f"that format is not offered for {serving.head}"
-    )
+    is_offered = serving.backbone and serving.from_logits
+    return None if is_offered else f"that format is not offered for {serving.head}"
 
 
 def write(trained: Trained, folder: str) -> JsonObject:
-    serving, backbone, run = trained.serving, trained.serving.backbone, trained.task.trained
-    assert backbone and run
+    serving, backbone = trained.serving, trained.backbone
     if (size := count(trained.parameters.variables)) > MAX_PARAMETERS:
         raise UserError(
             f"The model has {size:,} parameters, and an ONNX file holds at most {MAX_PARAMETERS:,}."
@@ -48,40 +44,36 @@ def write(trained: Trained, folder: str) -> JsonObject:
     model = _converted(trained)
     storage.write(storage.join(folder, MODEL_FILE), model)
     storage.write_json(storage.join(folder, "config.json"), descriptions.model_config(serving, backbone))
-    tokenizer = json.dumps(descriptions.self_contained_tokenizer(serving, backbone), ensure_ascii=False)
-    storage.write(storage.join(folder, "tokenizer.json"), tokenizer)
+    tokenizer = descriptions.self_contained_tokenizer(serving, backbone)
     settings = descriptions.tokenizer_settings(serving, backbone)
-    settings["model_max_length"] += descriptions.has_spare_token(serving)
-    storage.write_json(storage.join(folder, "tokenizer_config.json"), settings)
-    exported.describe(run, folder)
+    settings["model_max_length"] = tokenizer["truncation"]["max_length"]
+    descriptions.write_tokenizer(folder, tokenizer, settings)
+    exported.describe(trained.run, folder)
     difference = _difference(trained, OnnxRunner(folder, trained.fitted), tokenizer)
     return {"largest_difference": difference, "model_digest": fingerprints.of_bytes(model)}
-
-
-def _logits(trained: Trained, tokens: Tensor, mask: Tensor, segments: Tensor) -> dict[str, Tensor]:
-    return logits_in(trained.model.serve(tokens, mask, segments))
 
 
 def _converted(trained: Trained) -> bytes:
     with quietly():
         import tf2onnx
 
-    serving = trained.serving
-    assert serving.backbone
-    names = list(INPUTS)[: 3 if serving.backbone.architecture.segments > 1 else 2]
-
-    architecture = serving.backbone.architecture
+    serving, architecture, tokenizer = (
+        trained.serving,
+        trained.backbone.architecture,
+        trained.backbone.tokenizer,
+    )
+    names = list(INPUTS)[: 3 if architecture.segments > 1 else 2]
     fuses = family_named(architecture.family).has_bert_layout
 
     def serve(*inputs: Tensor) -> dict[str, Tensor]:
-        given = [tf.cast(each, tf.int32) for each in inputs[: len(names)]]
-        if descriptions.has_spare_token(serving):
-            given = _without_spare_token(given, serving)
+        given = [tf.cast(tensor, tf.int32) for tensor in inputs[: len(names)]]
+        if descriptions.has_spare_token(serving, tokenizer):
+            given = _without_spare_token(given, serving, tokenizer)
         tokens, mask, segments = (*given, tf.zeros_like(given[0]))[:3]
         with portable.tracing(*inputs[len(names) :]):
-            logits = _logits(trained, tokens, mask, segments)
+            logits = logits_in(trained.model.serve(tokens, mask, segments))
         handed = zip(fusing.ENCODER_INPUTS, (tokens, mask, segments), strict=True) if fuses else ()
-        return logits | {name: tf.cast(each, tf.int64) for name, each in handed}
+        return logits | {name: tf.cast(tensor, tf.int64) for name, tensor in handed}
 
     specs = [tf.TensorSpec([None, None], tf.int64, name) for name in names]
     for name in fusing.ENCODER_OUTPUTS if fuses else ():
@@ -89,24 +81,20 @@ def _converted(trained: Trained) -> bytes:
     with quietly():
         model, _ = tf2onnx.convert.from_function(tf.function(serve, autograph=False), specs, opset=OPSET)
     if fuses:
-        fusing.insert_encoder(model, architecture, with_lora_merged(values(trained.parameters.variables)))
+        fusing.insert_encoder(model, architecture, trained.merged_weights())
     order = ["start_logits", "end_logits"]
-    model.graph.output.sort(key=lambda each: order.index(each.name) if each.name in order else len(order))
+    model.graph.output.sort(key=lambda value: order.index(value.name) if value.name in order else len(order))
     for value in (*model.graph.input, *model.graph.output):
-        is_by_token = value.name in (*names, *order) or len(value.type.tensor_type.shape.dim) == 3
-        for dimension, name in zip(
-            value.type.tensor_type.shape.dim,
-            ["batch_size", "sequence_length"][: 1 + is_by_token],
-            strict=False,
-        ):
-            dimension.dim_param = name
+        axes = value.type.tensor_type.shape.dim
+        axes[0].dim_param = "batch_size"
+        if value.name in (*names, *order) or len(axes) == 3:
+            axes[1].dim_param = "sequence_length"
     return bytes(model.SerializeToString())
 
 
-def _without_spare_token(inputs: list[Tensor], serving: Serving) -> list[Tensor]:
+def _without_spare_token(inputs: list[Tensor], serving: Serving, tokenizer: Tokenizer) -> list[Tensor]:
     """A pair that is one token too long loses one from its longer text, or from the second if they tie."""
-    assert serving.backbone
-    tokenizer, (tokens, mask, *_) = serving.backbone.tokenizer, inputs
+    tokens, mask, *_ = inputs
     total, places = tf.reduce_sum(mask, axis=1), tf.range(tf.shape(tokens)[1])
     first_start = len(tokenizer.start)
     first_end = tf.reduce_min(tf.where(tokens == tokenizer.between[0], places, serving.max_length), axis=1)
@@ -117,57 +105,41 @@ def _without_spare_token(inputs: list[Tensor], serving: Serving) -> list[Tensor]
     dropped = tf.where(first_end - first_start > second_end - second_start, in_first, in_second)
     moves = (total > serving.max_length)[:, None] & (places >= dropped[:, None])
     return [
-        tf.where(moves, tf.pad(each[:, 1:], [[0, 0], [0, 1]]), each)[:, : serving.max_length]
-        for each in inputs
+        tf.where(moves, tf.pad(tensor[:, 1:], [[0, 0], [0, 1]]), tensor)[:, : serving.max_length]
+        for tensor in inputs
     ]
 
 
-def _difference(trained: Trained, runner: OnnxRunner, tokenizer: str) -> float:
+def _difference(trained: Trained, runner: OnnxRunner, tokenizer: JsonObject) -> float:
     """On random tokens, and on texts that only the exported tokenizer has prepared."""
     serving = trained.serving
-    tokens = verification.random_tokens(serving.vocab_size, serving.max_length)
-    cases = [(tokens, tokens)]
-    if serving.text_inputs and serving.keep != "both_ends":
-        texts = verification.TEXTS
-        rows = list(
-            zip(
-                *[[*texts, texts[-1]], [*texts[1:], texts[0], texts[-1]]][: len(serving.text_inputs)],
-                strict=True,
-            )
-        )
-        examples = python_inputs.examples(trained.task.reader, rows)
-        ours = verification.padded_features(trained.fitted.featurizer.featurize(examples, Split("test", ())))
-        cases.append(
-            (
-                ours,
-                _encoded(
-                    tokenizer, [(serving.prompt + a, *b) if b else serving.prompt + a for a, *b in rows]
-                ),
-            )
-        )
-    gaps = []
-    for ours, theirs in cases:
-        expected = _logits(trained, **{name: tf.constant(value) for name, value in ours.items()})
-        actual = runner.run(theirs)
+
+    def gap(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> float:
         # What a model makes of padding means nothing.
-        compared = [
-            {
-                name: own if np.ndim(own) < 3 else np.asarray(own)[ours["mask"] > 0]
-                for name, own in each.items()
-            }
-            for each in (expected, actual)
-        ]
-        gaps.append(verification.largest_difference(compared[0], compared[1], EXPORTER.title, serving.labels))
-    return max(gaps)
+        expected, actual = (
+            {name: value if np.ndim(value) < 3 else value[ours["mask"] > 0] for name, value in logits.items()}
+            for logits in (
+                logits_in(trained.model.serve(**verification.as_tensors(ours))),
+                runner.run(theirs),
+            )
+        )
+        return verification.largest_difference(expected, actual, EXPORTER.title, serving.labels)
+
+    tokens = verification.random_tokens(serving.vocab_size, serving.max_length)
+    if not serving.text_inputs or serving.keep == "both_ends":
+        return gap(tokens, tokens)
+    rows, batch = verification.text_rows(trained)
+    texts = [(serving.prompt + text, *pair) if pair else serving.prompt + text for text, *pair in rows]
+    return max(gap(tokens, tokens), gap(batch, _encoded(tokenizer, texts)))
 
 
-def _encoded(description: str, texts: list[str | tuple[str, ...]]) -> dict[str, np.ndarray]:
+def _encoded(description: JsonObject, texts: list[str | tuple[str, ...]]) -> dict[str, np.ndarray]:
     import tokenizers
 
-    loaded = tokenizers.Tokenizer.from_str(description)
+    loaded = tokenizers.Tokenizer.from_str(json.dumps(description))
     encodings = (loaded.compile() if hasattr(loaded, "compile") else loaded).encode_batch(texts)  # type: ignore[union-attr]
     fields = {"tokens": "ids", "mask": "attention_mask", "segments": "type_ids"}
-    return {ours: np.array([getattr(each, theirs) for each in encodings]) for ours, theirs in fields.items()}
+    return {ours: np.array([getattr(row, theirs) for row in encodings]) for ours, theirs in fields.items()}
 
 
 EXPORTER = Exporter(

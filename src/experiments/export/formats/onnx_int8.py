@@ -1,5 +1,6 @@
 """The ONNX export with 8-bit weights, scored beside the original before it is put in place."""
 
+import dataclasses
 import logging
 import os
 import time
@@ -9,7 +10,7 @@ from experiments.core.backend import quietly
 from experiments.core.console import log, speed_text
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.export.exporter import Exporter, Trained
+from experiments.export.exporter import Trained
 from experiments.export.formats import onnx as float_export
 from experiments.inference.engines import OnnxEngine
 from experiments.inference.evaluation_splits import evaluation_splits
@@ -54,7 +55,9 @@ def _quantize(path: str) -> None:
     from onnxruntime import quantization
 
     model = onnx.load(path)
-    large = {each.name for each in model.graph.initializer if len(each.raw_data) >= 4 * SMALLEST_QUANTIZED}
+    large = {
+        weight.name for weight in model.graph.initializer if len(weight.raw_data) >= 4 * SMALLEST_QUANTIZED
+    }
     spared = [node.name for node in model.graph.node if large.isdisjoint(node.input)]
     disabled = logging.root.manager.disable
     # ONNX Runtime advises a preprocessing step that dynamic quantization does not need.
@@ -92,6 +95,4 @@ def _measured(trained: Trained, folder: str) -> JsonObject:
     }
 
 
-EXPORTER = Exporter(
-    "ONNX model", write, entry_file=MODEL_FILE, example="onnx", library="onnx", obstacle=float_export.obstacle
-)
+EXPORTER = dataclasses.replace(float_export.EXPORTER, write=write)

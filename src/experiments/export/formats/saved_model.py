@@ -5,21 +5,16 @@ classifier `serving_default` takes raw text; for any other model it is `tokens` 
 """
 
 import re
-from collections.abc import Callable, Mapping
-
-import numpy as np
+from collections.abc import Callable
 
 from experiments.core import storage
 from experiments.core.backend import Tensor, no_autograph, quietly, tf
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import Split
 from experiments.export import verification
 from experiments.export.exporter import Exporter, Trained
-from experiments.inference import python_inputs
-from experiments.tasks.protocols import Model
+from experiments.inference.onnx_runner import INPUTS
+from experiments.tasks.protocols import Serving
 
-# The arguments of `Model.serve`, by the names of the exported inputs.
-_ARGUMENTS = {"input_ids": "tokens", "attention_mask": "mask", "token_type_ids": "segments"}
 Signature = Callable[..., dict[str, Tensor]]
 
 
@@ -41,29 +36,14 @@ def write(trained: Trained, folder: str) -> JsonObject:
         return outputs
 
     specs = [tf.TensorSpec([None, None], tf.int32, name) for name in serving.inputs]
-    signatures = dict.fromkeys(
-        ("tokens", "serving_default"), tf.function(serve).get_concrete_function(*specs)
-    )
-    if serving.text_inputs and serving.backbone and serving.backbone.tokenizer.is_plain_bert:
+    from_tokens = tf.function(serve).get_concrete_function(*specs)
+    signatures = {"tokens": from_tokens, "serving_default": from_tokens}
+    takes_text = bool(serving.text_inputs and serving.backbone and serving.backbone.tokenizer.is_plain_bert)
+    if takes_text:
         from experiments.export.text_input import TextInput
 
-        module.text_input = TextInput(serving.backbone.tokenizer, serving.max_length, serving.keep)
-        from_text = tf.function(
-            lambda text, *pair: serve(**module.text_input(serving.prompt + text, *pair)), autograph=False
-        )
-        specs = [tf.TensorSpec([None], tf.string, name) for name in serving.text_inputs]
-        signatures["serving_default"] = from_text.get_concrete_function(*specs)
-        if count := len(serving.joined_columns):
-            names = [
-                re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_") or "text"
-                for name in serving.joined_columns
-            ]
-            specs = [tf.TensorSpec([None], tf.string, name) for name in (*names, *serving.text_inputs[1:])]
-            from_columns = tf.function(
-                lambda *texts: from_text(tf.strings.join(texts[:count], "\n"), *texts[count:]),
-                autograph=False,
-            )
-            signatures["columns"] = from_columns.get_concrete_function(*specs)
+        module.text_input = TextInput(trained.backbone.tokenizer, serving.max_length, serving.keep)
+        signatures |= _text_signatures(lambda *texts: serve(**module.text_input(*texts)), serving)
     # After training on a remote TPU, TensorFlow would write and read on the worker's disk.
     here = "/job:localhost" if "/job:localhost" in module.weights[0].device else None
     with quietly():
@@ -74,37 +54,43 @@ def write(trained: Trained, folder: str) -> JsonObject:
         )
     for name, content in trained.fitted.model.assets.items():
         storage.write(storage.join(folder, "assets.extra", name), content)
-
-    difference = _token_difference(trained, reloaded.signatures["tokens"])
-    if hasattr(module, "text_input"):
-        difference = max(difference, _text_difference(trained, reloaded.signatures["serving_default"]))
-    return {"largest_difference": difference, "takes_text": hasattr(module, "text_input")}
-
-
-def _expected(model: Model, inputs: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-    specs = {name: tf.TensorSpec([None, None], tf.int32) for name in inputs}
-    return dict(tf.function(model.serve, autograph=False).get_concrete_function(**specs)(**inputs))
+    return {
+        "largest_difference": _difference(trained, reloaded.signatures, takes_text),
+        "takes_text": takes_text,
+    }
 
 
-def _token_difference(trained: Trained, signature: Signature) -> float:
-    serving = trained.serving
-    inputs = verification.random_tokens(serving.vocab_size, serving.max_length)
-    served = signature(**{name: tf.constant(inputs[_ARGUMENTS[name]]) for name in serving.inputs})
-    return verification.largest_difference(
-        _expected(trained.model, inputs), served, "SavedModel", serving.labels
-    )
+def _text_signatures(serve: Signature, serving: Serving) -> dict[str, Signature]:
+    def specs(*names: str) -> list[tf.TensorSpec]:
+        return [tf.TensorSpec([None], tf.string, name) for name in names]
+
+    from_text = tf.function(lambda text, *pair: serve(serving.prompt + text, *pair), autograph=False)
+    signatures = {"serving_default": from_text.get_concrete_function(*specs(*serving.text_inputs))}
+    if count := len(serving.joined_columns):
+        names = [
+            re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_") or "text" for name in serving.joined_columns
+        ]
+        from_columns = tf.function(
+            lambda *texts: from_text(tf.strings.join(texts[:count], "\n"), *texts[count:]), autograph=False
+        )
+        signatures["columns"] = from_columns.get_concrete_function(*specs(*names, *serving.text_inputs[1:]))
+    return signatures
 
 
-def _text_difference(trained: Trained, signature: Signature) -> float:
-    """Against the tokenizer and the truncation that training used."""
-    texts = verification.TEXTS
-    columns = dict(zip(trained.serving.text_inputs, [texts, texts[1:] + texts[-1:]], strict=False))
-    examples = python_inputs.examples(trained.task.reader, zip(*columns.values(), strict=True))
-    inputs = verification.padded_features(trained.fitted.featurizer.featurize(examples, Split("test", ())))
-    served = signature(**{name: tf.constant(column) for name, column in columns.items()})
-    return verification.largest_difference(
-        _expected(trained.model, inputs), served, "SavedModel, given raw text,", trained.serving.labels
-    )
+def _difference(trained: Trained, signatures: dict[str, Signature], takes_text: bool) -> float:
+    """On random tokens, and on texts that only the exported tokenizer has prepared."""
+    serving, specs = trained.serving, dict.fromkeys(INPUTS.values(), tf.TensorSpec([None, None], tf.int32))
+    expected = tf.function(trained.model.serve, autograph=False).get_concrete_function(**specs)
+    batch = verification.random_tokens(serving.vocab_size, serving.max_length)
+    served = signatures["tokens"](**{name: tf.constant(batch[INPUTS[name]]) for name in serving.inputs})
+    gaps = [verification.largest_difference(expected(**batch), served, EXPORTER.title, serving.labels)]
+    if takes_text:
+        rows, batch = verification.text_rows(trained)
+        columns = map(tf.constant, zip(*rows, strict=True))
+        served = signatures["serving_default"](**dict(zip(serving.text_inputs, columns, strict=True)))
+        what = f"{EXPORTER.title}, given raw text,"
+        gaps.append(verification.largest_difference(expected(**batch), served, what, serving.labels))
+    return max(gaps)
 
 
 EXPORTER = Exporter("SavedModel", write, entry_file="saved_model.pb", example="saved_model", is_numbered=True)

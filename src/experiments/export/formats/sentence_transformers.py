@@ -6,7 +6,6 @@ import numpy as np
 
 from experiments.config.schema import Config
 from experiments.core import storage
-from experiments.core.backend import Tensor, tf
 from experiments.core.json_values import JsonObject
 from experiments.core.tensors import write_tensors
 from experiments.export import descriptions, verification
@@ -15,10 +14,9 @@ from experiments.export.formats import huggingface as for_transformers
 from experiments.features.pipeline import from_padded
 from experiments.kernels.dropout import NO_DROPOUT
 from experiments.models import huggingface, sentences
-from experiments.models.backbone import with_lora_merged
 from experiments.models.family import family_named
 from experiments.models.packing import Packing
-from experiments.models.parameters import Parameters, values
+from experiments.models.parameters import Parameters
 from experiments.models.sentence_vectors import SentenceVectors
 from experiments.models.sentences import NORMALIZE, Sentences
 from experiments.tasks.protocols import Serving
@@ -31,37 +29,33 @@ def obstacle(serving: Serving, config: Config) -> str | None:
 
 
 def write(trained: Trained, folder: str) -> JsonObject:
-    serving, backbone = trained.serving, trained.serving.backbone
-    assert backbone
+    serving, backbone, weights = trained.serving, trained.backbone, trained.merged_weights()
     architecture = backbone.architecture
-    own = Sentences.of(architecture)
-    weights = with_lora_merged(values(trained.parameters.variables))
-    family = family_named(architecture.family)
-    encoder = huggingface.renamed(
-        {n: w for n, w in weights.items() if n.startswith("encoder/")}, architecture
-    )
-    bare = {name.removeprefix(f"{family.weight_prefix}."): value for name, value in encoder.items()}
+    settings, family = Sentences.of(architecture), family_named(architecture.family)
+    encoder = {name: value for name, value in weights.items() if name.startswith("encoder/")}
+    renamed = huggingface.renamed(encoder, architecture)
+    bare = {name.removeprefix(f"{family.weight_prefix}."): value for name, value in renamed.items()}
     write_tensors(storage.join(folder, "model.safetensors"), bare, {"format": "pt"})
     for_transformers.write_tokenizer(serving, backbone, folder)
-    pooling = {key: mode in own.pooling for mode, key in sentences.POOLING_KEYS.items()}
-    if list(own.pooling) != [mode for mode in sentences.POOLING_KEYS if mode in own.pooling]:
-        pooling = cast(Any, {"pooling_mode": own.pooling})  # an order that only newer versions know
+    pooling = {key: mode in settings.pooling for mode, key in sentences.POOLING_KEYS.items()}
+    if list(settings.pooling) != [mode for mode in sentences.POOLING_KEYS if mode in settings.pooling]:
+        pooling = cast(Any, {"pooling_mode": settings.pooling})  # an order that only newer versions know
     documents: JsonObject = {
         "config.json": descriptions.encoder_config(backbone, "Model"),
         "sentence_bert_config.json": {"max_seq_length": serving.max_length, "do_lower_case": False},
         "config_sentence_transformers.json": {
-            "prompts": {"text": own.prompt} if own.prompt else {},
-            "default_prompt_name": "text" if own.prompt else None,
-            **({"truncate_dim": own.kept_size} if own.kept_size else {}),
+            "prompts": {"text": settings.prompt} if settings.prompt else {},
+            "default_prompt_name": "text" if settings.prompt else None,
+            **({"truncate_dim": settings.kept_size} if settings.kept_size else {}),
         },
         "1_Pooling/config.json": {
             "word_embedding_dimension": architecture.hidden_size,
             **pooling,
-            "include_prompt": not own.unpooled,
+            "include_prompt": not settings.unpooled,
         },
     }
     modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
-    for index, layer in enumerate([*own.layers, NORMALIZE]):
+    for index, layer in enumerate([*settings.layers, NORMALIZE]):
         kind = "Normalize" if layer == NORMALIZE else "Dense"
         modules.append((kind, path := f"{len(modules)}_{kind}"))
         if kind == "Dense":
@@ -95,7 +89,7 @@ def _difference(trained: Trained, folder: str) -> float:
     parameters = Parameters(again.pretrained_weights(), seed=0)
     encoder = again.build_encoder(parameters)
     tokens = verification.random_tokens(trained.serving.vocab_size, trained.serving.max_length)
-    batch: dict[str, Tensor] = from_padded(**{name: tf.constant(value) for name, value in tokens.items()})
+    batch = from_padded(**verification.as_tensors(tokens))
     actual = SentenceVectors(parameters, again.architecture)(encoder, Packing(batch), NO_DROPOUT)
     expected = cast(Any, trained.model).vectors(batch)
     return verification.largest_difference(expected, {"vectors": actual}, EXPORTER.title)
