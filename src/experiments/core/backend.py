@@ -13,18 +13,7 @@ from typing import TypeAlias
 
 from experiments.core.quiet import VERBOSE, quietly
 
-__all__ = [
-    "Dataset",
-    "Gradient",
-    "Optimizer",
-    "Strategy",
-    "Tensor",
-    "Variable",
-    "keras",
-    "no_autograph",
-    "quietly",
-    "tf",
-]
+__all__ = ["keras", "quietly", "tf"]  # the imports that it passes on
 
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 # By itself TensorFlow uses oneDNN only on processors with instructions for neural networks. Others gain too.

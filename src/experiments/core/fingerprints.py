@@ -49,10 +49,6 @@ def remembered(cache: str, key: Json, compute: Callable[[], T]) -> T:
     return value
 
 
-def is_remembered(cache: str, key: Json) -> bool:
-    return storage.exists(storage.join(cache, "remembered-values", of_value(key)))
-
-
 def of_files(paths: Sequence[str], cache: str) -> str:
     """The digest of files' and folders' content. Files that have not changed are not read again."""
     return of_value([_of_path(path, cache) for path in paths])

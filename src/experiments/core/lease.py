@@ -49,15 +49,12 @@ class Lease:
 
     @property
     def is_held(self) -> bool:
-        """By another process. This waits for nothing and writes nothing."""
+        """Whether another process holds the folder. This waits for nothing and writes nothing."""
         for path in self._rivals():
             with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                 claim = storage.read_json(path)
-                if (
-                    processes.is_alive(claim)
-                    if processes.is_visible(claim)
-                    else claim["expires"] > time.time()
-                ):
+                is_visible = processes.is_visible(claim)
+                if processes.is_alive(claim) if is_visible else claim["expires"] > time.time():
                     return True
         return False
 

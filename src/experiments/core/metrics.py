@@ -31,7 +31,7 @@ class ExampleStatistics:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """Between which the score must lie. A mean lies within its examples' values."""
+        """The least and the most that the score can be. A mean lies within its examples' values."""
         if self.formula not in ("mean", "weighted_mean"):
             return {"matthews": (-1, 1), "pearson": (-1, 1), "bleu": (0, 100)}.get(self.formula, (0, 1))
         values = self.columns[:, 0] if self.formula == "mean" else ratio(*self.columns.T)
@@ -66,7 +66,7 @@ class Metric(Generic[P]):
         """The mean of a number that each prediction has by itself."""
 
         def statistics(predictions: Sequence[P]) -> ExampleStatistics:
-            return ExampleStatistics("mean", np.array([[of_example(each)] for each in predictions], float))
+            return ExampleStatistics("mean", np.array([[of_example(row)] for row in predictions], float))
 
         return cls.resampled(name, statistics, lower_is_better)
 
@@ -82,7 +82,7 @@ TRAIN_LOSS: Metric[Any] = Metric("train_loss", None, lower_is_better=True)
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """Zero where the denominator is."""
+    """Divides, and gives zero where the denominator is zero."""
     return np.where(denominator > 0, numerator / np.where(denominator > 0, denominator, 1), 0.0)
 
 

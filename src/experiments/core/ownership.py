@@ -59,7 +59,7 @@ class OutputFolder:
         doubtful = [name for name in present if name in self.set_aside and not self._is_ours_or_absent(name)]
         if drafts.keys() - {*self.named}:
             digests = dict.fromkeys([*self._digests(), *map(_digest, drafts.values())])
-            storage.write(storage.join(self.path, LEDGER), HEADER + "".join(f"{each}\n" for each in digests))
+            storage.write(storage.join(self.path, LEDGER), HEADER + "\n".join(digests) + "\n")
         folders = (storage.join(self.path, f"earlier-{number}") for number in itertools.count(1))
         aside = next(folder for folder in folders if not storage.is_taken(folder))
         with ExitStack() as undo:
@@ -97,7 +97,7 @@ class OutputFolder:
 
 
 def write_named(path: str, content: str | bytes) -> None:
-    """A file that the user asked for by its name."""
+    """Writes a file that the user asked for by its name, whatever is there."""
     path = storage.absolute(path)
     OutputFolder(storage.parent(path), named=[storage.name(path)]).write({storage.name(path): content})
 

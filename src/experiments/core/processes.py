@@ -34,6 +34,6 @@ def is_visible(process: JsonObject) -> bool:
 
 
 def is_alive(process: JsonObject) -> bool:
-    """For one that `is_visible`."""
+    """Only a process that `is_visible` can be asked about."""
     birth = _birth(process["pid"])
     return birth is not None and abs(birth - process["birth"]) < 2

@@ -96,7 +96,7 @@ def resolved(path: str) -> str:
 
 
 def has_link(path: str, folder: str) -> bool:
-    """On the way from a folder down to a path in it."""
+    """Whether there is a link on the way from a folder down to a path in it."""
     return resolved(path) != resolved(folder) + path.removeprefix(folder)
 
 
@@ -118,20 +118,18 @@ def children(folder: str) -> list[str]:
 
 def files_under(folder: str) -> list[str]:
     """Every file below a folder, sorted, without hidden ones, what archivers add, and our own output."""
-    return _files_among(folder, children(folder), {resolved(folder)})
+    return list(_files_among(folder, children(folder), {resolved(folder)}))
 
 
-def _files_among(folder: str, names: list[str], above: set[str]) -> list[str]:
+def _files_among(folder: str, names: list[str], above: set[str]) -> Iterator[str]:
     """A link to a folder `above` would be a loop."""
-    found = []
     for entry in names:
         if not entry.startswith(".") and entry not in LITTER:
             path = join(folder, entry)
             if not is_folder(path):
-                found.append(path)
+                yield path
             elif resolved(path) not in above and OWN_FOLDER_SIGNS.isdisjoint(inner := children(path)):
-                found += _files_among(path, inner, above | {resolved(path)})
-    return found
+                yield from _files_among(path, inner, above | {resolved(path)})
 
 
 def matching(pattern: str) -> list[str]:
@@ -156,7 +154,7 @@ def stamp(path: str) -> tuple[int, ...]:
 
 
 def size_of(path: str) -> int:
-    """In bytes, of a file or of all that a folder holds. A link holds nothing."""
+    """The bytes of a file, or of all that a folder holds. A link holds nothing."""
     if os.path.islink(path):
         return 0
     return sum(size_of(join(path, name)) for name in children(path)) if is_folder(path) else stamp(path)[0]
@@ -305,7 +303,7 @@ def copy(source: str, target: str) -> None:
 
 
 def move(source: str, target: str) -> None:
-    """A file, within one disk or one bucket."""
+    """Moves a file within one disk or one bucket."""
     if is_remote(source):
         copy(source, target)
         remove(source)

@@ -28,12 +28,8 @@ def write_tensors(
             save_file(dict(tensors), draft, metadata)
         except SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from error
-        _give_usual_permissions(draft)
-
-
-def _give_usual_permissions(path: str) -> None:
-    """The library writes files for their owner alone; these should be as readable as their folder."""
-    os.chmod(path, os.stat(storage.parent(path)).st_mode & 0o664)
+        # The library writes files for their owner alone. These should be as readable as their folder.
+        os.chmod(draft, os.stat(storage.parent(draft)).st_mode & 0o664)
 
 
 def read_tensors(path: str) -> dict[str, np.ndarray]:
@@ -56,8 +52,7 @@ def read_checked(path: str, expected: int, record: str) -> dict[str, np.ndarray]
     except (FileNotFoundError, ValueError, TypeError) as error:
         raise Damaged(f"{path} is missing or damaged.") from error
     # The checksum covers the bytes, but not the type that they are read as.
-    if checksum(tensors) != expected or any(
-        each.dtype not in (np.float32, np.int64) for each in tensors.values()
-    ):
+    has_our_types = all(tensor.dtype in (np.float32, np.int64) for tensor in tensors.values())
+    if checksum(tensors) != expected or not has_our_types:
         raise Damaged(f"{path} does not match its checksum in {record}.")
     return tensors

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,7 +55,14 @@ class Cluster:
 
     def summed(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
         """Adds up what every process passes. All of them wait here for the last."""
-        return _summed(self.strategy, numbers) if self.has_peers else np.array(numbers)
+        if not self.has_peers:
+            return np.array(numbers)
+        # Each process passes its numbers through its first replica, and zeros through the others.
+        local, mine = len(self.strategy.extended.worker_devices), tf.constant(numbers, tf.float32)
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda context: mine * float(context.replica_id_in_sync_group % local == 0)
+        )
+        return np.asarray(self.strategy.reduce("SUM", values, axis=None)).round().astype(int)
 
     def from_chief(self, value: Json) -> Json:
         """The chief's JSON value, in every process."""
@@ -65,27 +72,14 @@ class Cluster:
         return json.loads(self.summed(message * self.is_chief).astype(np.uint8).tobytes())
 
 
-def _summed(strategy: Strategy, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
-    """Each process passes its numbers through its first replica, and zeros through the others."""
-    local = len(strategy.extended.worker_devices)
-    values = strategy.experimental_distribute_values_from_function(
-        lambda context: (
-            tf.constant(numbers, tf.float32) * float(context.replica_id_in_sync_group % local == 0)
-        )
-    )
-    return np.asarray(strategy.reduce("SUM", values, axis=None)).round().astype(int)
-
-
 def connect(config: Config) -> Cluster:
     strategy, device = make_strategy(config.strategy)
-    has_peers = config.strategy.name == "multi_worker"
-    static = config.trainer.xla or device == "TPU"
-    precision: str = config.trainer.precision
-    if precision == "auto":
-        is_slow = not has_fast_bfloat16(device, static)
-        is_slow_somewhere = _summed(strategy, [is_slow])[0] if has_peers else is_slow
-        precision = "float32" if is_slow_somewhere else "bfloat16"
-    warn_of_poor_sums(precision, device, static)
-    cluster = Cluster(strategy, device, precision, static, preflight.is_chief(config.strategy), has_peers)
+    static, has_peers = config.trainer.xla or device == "TPU", config.strategy.name == "multi_worker"
+    is_chief = preflight.is_chief(config.strategy)
+    cluster = Cluster(strategy, device, config.trainer.precision, static, is_chief, has_peers)
+    if cluster.precision == "auto":
+        [slow_processes] = cluster.summed([not has_fast_bfloat16(device, static)])
+        cluster = replace(cluster, precision="float32" if slow_processes else "bfloat16")
+    warn_of_poor_sums(cluster.precision, device, static)
     cluster.activate()
     return cluster

@@ -9,7 +9,7 @@ OPS = "tensorflow.python.framework.ops"
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """It imports nothing: what was not imported before had its defaults, and gets them back."""
+    """Restores the settings without importing TensorFlow. If it is imported within, it gets its defaults."""
     tf, keras = sys.modules.get("tensorflow"), sys.modules.get("tf_keras")
     options = tf.config.optimizer.get_experimental_options() if tf else {}
     policy = keras.mixed_precision.global_policy() if keras else None

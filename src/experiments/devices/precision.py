@@ -17,10 +17,8 @@ def _cpu_is_faster_in_bfloat16() -> bool:
 
 def has_fast_bfloat16(device: str, static: bool) -> bool:
     if device == "GPU":
-        details = [
-            tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")
-        ]
-        return all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
+        details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        return all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in details)
     if device == "CPU":  # XLA does not use a CPU's bfloat16 instructions
         return _cpu_is_faster_in_bfloat16() and onednn.has_bfloat16() and not static
     return True

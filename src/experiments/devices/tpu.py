@@ -89,14 +89,14 @@ def _installed_tensorflow() -> tuple[str, str]:
 
 
 def _libtpu() -> str:
-    found = importlib.util.find_spec("libtpu")
-    if not (found and found.origin):
+    spec = importlib.util.find_spec("libtpu")
+    if not (spec and spec.origin):
         raise UserError(f"This machine has a TPU, but no libtpu.\n{INSTALL}")
     version = metadata.version("libtpu")
     needed = [text.replace(" ", "") for text in metadata.requires("tensorflow-tpu") or () if "libtpu" in text]
     if f"libtpu=={version}" not in needed:
         raise UserError(f"tensorflow-tpu needs {', '.join(needed)}, and {version} is installed.\n{INSTALL}")
-    return str(Path(found.origin).with_name("libtpu.so"))
+    return str(Path(spec.origin).with_name("libtpu.so"))
 
 
 def check_remote(config: Config) -> None:
