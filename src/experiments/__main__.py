@@ -12,21 +12,19 @@ from omegaconf import DictConfig
 from experiments.commands import catalogue, composition
 from experiments.commands.command import Command
 from experiments.commands.hydra_errors import short_errors
+from experiments.core.errors import UserError
 from experiments.core.shutdown import exit_with_status
+from hydra_plugins import experiments_sweepers
 
 # Run once Hydra has returned: it would put a line of its own before any error.
 _plain_command: list[tuple[DictConfig, HydraConf]] = []
 
 
-def job(composed: DictConfig) -> object:
-    """What Hydra calls for each job of a sweep, and once for a plain command."""
-    hydra_node = HydraConfig.get()
-    if hydra_node.mode == RunMode.MULTIRUN:
-        from experiments.sweeps import jobs
-
-        return jobs.run_job(composed)
-    _plain_command.append((composed, hydra_node))
-    return None
+def job(composed: DictConfig) -> None:
+    """What Hydra calls for a plain command. Our sweepers give the launcher a function of their own."""
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        raise UserError("hydra/sweeper must be grid or optuna.")
+    _plain_command.append((composed, HydraConfig.get()))
 
 
 def main() -> None:
@@ -38,7 +36,7 @@ def main() -> None:
 
             print(f"\n{reference.help_for(task)}", end="")
         return
-    composition.register_sweepers()
+    experiments_sweepers.register()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands errors to us, instead of printing them and exiting
     arguments = sys.argv[1:]
     if "--plan" in arguments:

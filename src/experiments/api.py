@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 from experiments.commands import composition, published
 from experiments.commands.command import Command
 from experiments.core.console import start_logging
-from experiments.core.errors import UserError
 from experiments.devices import global_settings
-from experiments.inference.prediction_options import PredictionOptions
 from experiments.inference.predictor import Predictor
 from experiments.inference.python_inputs import Input
 from experiments.modes import runner
@@ -38,6 +36,7 @@ class TrainedModel:
         with global_settings.preserved():
             config = composition.compose(["mode=predict", *published.overrides_for(folder), *overrides])
             self._predictor = Predictor(config)
+            self._predictor.engine.load()
 
     def predict(
         self, inputs: Iterable[Input], *, abstain_below: float | None = None, keep_columns: bool | None = None
@@ -48,16 +47,8 @@ class TrainedModel:
         under their columns' names. A pandas Series or DataFrame is taken row by row.
         The two options are those of `mode=predict`, and either adds a `confidence`.
         """
-        config = self._predictor.config
-        if not 0 <= (abstain_below or 0) <= 1:
-            raise UserError(f"abstain_below={abstain_below}: should be from 0 to 1.")
-        options = PredictionOptions(
-            self._predictor.fitted.scorer,
-            config.abstain_below if abstain_below is None else abstain_below,
-            config.keep_columns if keep_columns is None else keep_columns,
-        )
         with global_settings.preserved():
-            return self._predictor.predict(inputs, options, self._predictor.engine.decode_given)
+            return self._predictor.predict(inputs, abstain_below, keep_columns)
 
 
 def load(folder: str | os.PathLike[str], *overrides: str) -> TrainedModel:
@@ -79,19 +70,21 @@ def sweep(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> 
 
     Jobs that fail do not raise: their rows have the status `failed`.
     """
-    from experiments.sweeps import jobs, workers
-    from experiments.sweeps.launching import JobsFailed
+    from experiments.sweeps import dispatch, worker_pool
+    from experiments.sweeps.jobs import JobsFailed
+    from hydra_plugins import experiments_sweepers
 
     start_logging()
+    experiments_sweepers.register()
     name, arguments = composition.prepare(Command(overrides, sweeping=True))
     with composition.hydra_at_work(os.fspath(config_dir or "")) as hydra, global_settings.preserved():
         try:
-            outcomes = hydra.multirun(name, jobs.run_job, arguments, with_log_configuration=False)
+            outcomes = hydra.multirun(name, dispatch.run_job, arguments, with_log_configuration=False)
         except JobsFailed as failure:
             outcomes = failure.outcomes
         finally:
-            workers.dismiss()
-    return _frame([each.run for each in outcomes if each.run and open_run(each.run).exists()])
+            worker_pool.dismiss()
+    return _frame([outcome.run for outcome in outcomes if outcome.run and open_run(outcome.run).exists()])
 
 
 def run_study(
@@ -101,7 +94,8 @@ def run_study(
 
     Each job's row also has its `stage`, `row` and `column`.
     """
-    from experiments.analysis import frames
+    import pandas
+
     from experiments.studies import running
 
     start_logging()
@@ -109,11 +103,13 @@ def run_study(
         running.opened(os.fspath(path), overrides, os.fspath(config_dir or "")) as study,
         global_settings.preserved(),
     ):
-        return frames.of_rows(study.run().runs)
+        study.run()
+        return pandas.DataFrame(study.rows())
 
 
 def _frame(folders: Sequence[str]) -> "pandas.DataFrame":
-    from experiments.analysis import frames, records
+    import pandas
 
-    found = sorted(records.read_runs(folders), key=lambda record: record.created) if folders else []
-    return frames.of_rows(list(map(frames.row_of, found)))
+    from experiments.reports import frames, records
+
+    return pandas.DataFrame(map(frames.row_of, records.read_runs(folders) if folders else []))

@@ -17,16 +17,16 @@ def main() -> None:
     parser.add_argument("--config-dir", metavar="FOLDER", help="holds tasks, models or recipes of your own")
     arguments = parser.parse_intermixed_args()
     from experiments.studies import running
-    from experiments.sweeps.launching import raise_for
+    from experiments.sweeps.jobs import raise_for
 
     with running.opened(arguments.file, arguments.overrides, arguments.config_dir) as study:
         if arguments.plan:
             print(study.plan())
             return
-        finished = study.run()
-    print(printable(finished.markdown), end="", flush=True)
+        table = study.run()
+    print(printable(table), end="", flush=True)
     try:
-        raise_for(finished.outcomes)
+        raise_for(study.outcomes)
     except UserError as error:  # the table has been written, so this is no mistake that left nothing
         raise RunFailed(str(error)) from error
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import statistics
@@ -10,12 +11,19 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import experiments
 from experiments import UserError
+from experiments.commands import composition
+from experiments.config import schema
+from experiments.core.lease import Lease
+from experiments.runs.folder import Run
 from experiments.studies import file, running
+from experiments.sweeps import worker_pool
 
-from support import SAMPLES, run_command, run_script, runs_in
+from support import ROOT, SAMPLES, finish, run_command, run_script, runs_in, start_command, wait_until
+from toy_models import write_toy_bert
 
 STUDY = """\
 settings: {task: classify, model.source: toy, trainer: {steps: 3, precision: float32}, data.train: train.csv}
@@ -52,6 +60,28 @@ def study(path, *more, **options):
 def cells_in(outputs):
     with open(outputs / "paper/table.csv", encoding="utf-8-sig") as lines:
         return {(row["row"], row["column"]): row for row in csv.DictReader(lines)}
+
+
+def plan_of(path, *overrides):
+    """By job, its status and its steps."""
+    with running.opened(str(path), overrides) as opened:
+        rows = [re.split(r" {2,}", line) for line in opened.plan().splitlines()[2:-1]]
+    return {name: tuple(facts[:2]) for name, *facts in rows}
+
+
+def configs_of(text, *overrides):
+    """By job, the config that a study in the current folder would train."""
+    Path("paper.yaml").write_text(text)
+    with running.opened("paper.yaml", overrides) as opened:
+        return {job.name: job.config for job in opened.jobs()}
+
+
+@pytest.fixture
+def without_workers(tmp_path, monkeypatch):
+    """For a study in `tmp_path` that must launch nothing."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(worker_pool, "warm_up", lambda: None)
+    monkeypatch.setattr(worker_pool, "take", lambda *_: pytest.fail("A job was launched."))
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +152,37 @@ def test_the_latex_compiles(outputs, tmp_path):
 def test_compare_makes_the_same_numbers_from_the_folder(outputs):
     printed = run_command(outputs, "--table", module="experiments.compare", cwd=outputs).stdout
     for (_, column), cell in cells_in(outputs).items():
-        assert column == "Average" or f"{float(cell['mean']):.4f} ± {float(cell['std']):.4f}" in printed
+        if column != "Average":
+            assert f"{float(cell['mean']):.4f} ± {float(cell['std']):.4f}" in printed
+
+
+def test_each_run_records_its_stage(outputs):
+    identities = [run.read("identity.json") for run in runs_in(outputs)]
+    stages = {(stored["config"]["seed"], stored["stage"], bool(stored["tuned"])) for stored in identities}
+    assert stages == {(7, "first", False), (1000, "tune", True), (1, "report", False), (2, "report", False)}
+    for stored in identities:
+        if stored["stage"] == "tune":
+            assert stored["tuned"] == {"optimizer.lr": RATES[stored["config"]["optimizer.lr"]]}
+
+
+@pytest.mark.usefixtures("without_workers")
+def test_a_finished_study_trains_nothing_and_returns_its_runs(outputs, tmp_path):
+    copy = shutil.copytree(outputs, tmp_path / "outputs")
+    frame = experiments.run_study(outputs.parents[1] / "paper.yaml")
+    assert sorted(frame.folder) == sorted(run.path for run in runs_in(copy))
+    assert dict(frame.stage.value_counts()) == {"first": 1, "tune": 4, "report": 8}
+    assert cells_in(copy) == cells_in(outputs)
+
+
+@pytest.mark.usefixtures("without_workers")
+def test_a_run_may_be_a_trial_and_a_result(toy, run):
+    """Whichever command comes first, the run stays among the seeds of a comparison."""
+    Path("paper.yaml").write_text("rows: {A: {}}\ntune: {trainer.steps: [0]}")
+    trial, _ = (Run(run(f"trainer.steps=0 seed={seed}").run) for seed in (1000, 0))
+    assert (trial.read("identity.json")["stage"], trial.read("identity.json")["tuned"]) == (None, {})
+    assert list(experiments.run_study("paper.yaml", *toy).stage) == ["tune", "report"]
+    assert trial.read("identity.json")["stage"] is None
+    assert trial.read("identity.json")["tuned"] == {"trainer.steps": "0"}
 
 
 def test_results_is_a_frame_and_needs_no_tensorflow(outputs):
@@ -150,17 +210,108 @@ def test_only_what_is_missing_trains_and_a_failed_cell_is_marked(outputs):
     assert stamps == {each: (copy / each.relative_to(outputs)).stat().st_mtime_ns for each in stamps}
 
 
+@pytest.mark.usefixtures("without_workers")
+def test_edited_data_is_trained_on_again(outputs, tmp_path):
+    folder = shutil.copytree(outputs.parents[1], tmp_path / "copy")
+    moved = f"output_dir={folder}/elsewhere/outputs"
+    assert {status for status, _ in plan_of(folder / "paper.yaml", moved).values()} == {"done"}
+    (folder / "test.csv").write_text((folder / "eval.csv").read_text())
+    new = [name for name, (status, _) in plan_of(folder / "paper.yaml", moved).items() if status == "new"]
+    assert len(new) == 6
+    assert all(", no, " in name for name in new)
+
+
+@pytest.mark.usefixtures("without_workers")
+def test_a_study_notices_other_weights_of_its_ranker(toy, run, tmp_path):
+    write_toy_bert(tmp_path / "ranker", layers=1, head=["score"])
+    Path("paper.yaml").write_text(
+        "rows: {A: {task: nq, data: sample, trainer.steps: 0, task.ranker: ranker}}"
+    )
+    trained = run("task=nq data=sample trainer.steps=0 task.ranker=ranker").run
+    assert list(experiments.run_study("paper.yaml", *toy).folder) == [trained]
+    weights = load_file("ranker/model.safetensors")
+    save_file(weights | {"classifier.weight": -weights["classifier.weight"]}, "ranker/model.safetensors")
+    assert plan_of("paper.yaml", *toy) == {"A, Score": ("new", "0")}
+
+
+@pytest.mark.usefixtures("without_workers")
+def test_a_ranker_may_be_a_first_run(toy, run):
+    Path("paper.yaml").write_text(
+        "settings: {data: sample, trainer.steps: 0}\nfirst: {pairs: {task: glue, task.name: stsb}}\n"
+        "rows: {A: {task: nq, task.ranker: '${run:pairs}'}}"
+    )
+    assert plan_of("paper.yaml", *toy) == {"pairs": ("new", "0"), "A, Score": ("waits for pairs",)}
+    with pytest.raises(UserError, match=r"for A, Score.*gone\.jsonl"):
+        Path("wrong.yaml").write_text(
+            Path("paper.yaml").read_text().replace("nq,", "nq, data.eval: gone.jsonl,")
+        )
+        plan_of("wrong.yaml", *toy)
+    ranker = run("task=glue task.name=stsb data=sample trainer.steps=0").run
+    assert plan_of("paper.yaml", *toy) == {"pairs": ("done", "0"), "A, Score": ("new", "0")}
+    assert configs_of(Path("paper.yaml").read_text(), *toy)["A, Score"].task.ranker == ranker
+
+
 @pytest.mark.slow
-@pytest.mark.heavy
-def test_from_python_and_after_the_data_is_edited(toy, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    path = lay_out(tmp_path, toy, STUDY.split("first:")[0] + "rows: {Only: {data.eval: eval.csv}}")
-    [first] = experiments.run_study(path).folder
-    assert list(experiments.run_study(path).folder) == [first]
-    with open("train.csv", "a") as table:
-        table.write(Path("test.csv").read_text().splitlines()[-1] + "\n")
-    with running.opened(str(path), []) as opened:
-        assert "1 jobs, of which 0 are done" in opened.plan()
+def test_a_study_of_a_users_parts_waits_for_a_job_that_is_held(toy, tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "examples/capitals", tmp_path / "capitals")
+    (folder / "conf/optimizer").mkdir()
+    (folder / "conf/optimizer/sgd.yaml").write_text("defaults: [adamw, _self_]\n_target_: study_sgd.sgd")
+    (folder / "study_sgd.py").write_text(
+        "def sgd(settings, schedule):\n"
+        "    import tf_keras\n    return tf_keras.optimizers.legacy.SGD(schedule)"
+    )
+    (folder / "paper.yaml").write_text(
+        "rows: {A: {task: capitals, optimizer: sgd, data.train: lines.txt, trainer.steps: 2}}"
+    )
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(worker_pool, "warm_up", lambda: None)
+    with running.opened("paper.yaml", toy, "conf") as opened:
+        [job] = opened.jobs()
+    arguments = ["paper.yaml", "--config-dir", "conf", *toy]
+    with open("errors", "w") as errors, Lease(job.run.path):  # as the worker of another study would
+        process = start_command(*arguments, module="experiments.study", cwd=folder, stderr=errors)
+        wait_until(lambda: f"Waiting for process {os.getpid()}" in Path("errors").read_text(), process)
+    assert "failed" not in finish(process).stdout
+    [row] = experiments.run_study("paper.yaml", *toy, config_dir="conf").to_dict("records")
+    assert (row["folder"], row["status"], row["step"]) == (job.run.path, "finished", 2)
+    assert (row["task"], row["optimizer"]) == ("capitals", "sgd")
+
+
+# A key, the one that it replaces, and a value for each.
+REPLACEMENTS = [
+    ("trainer.epochs", 2, "trainer.steps", 7),
+    ("trainer.epochs", 2, "trainer.min_steps", 70),
+    ("trainer.batch_size", 8, "trainer.batch_tokens", 256),
+    ("data.holdout", 0.3, "data.min_holdout", 2),
+    ("task.max_length", 32, "model.own_length", True),
+    ("schedule.warmup_ratio", 0.3, "schedule.warmup_steps", 2),
+]
+
+
+def test_every_replacement_is_tried():
+    assert {(key, other) for key, _, other, _ in REPLACEMENTS} == set(schema.replacements())
+
+
+@pytest.mark.usefixtures("without_workers")
+@pytest.mark.parametrize(("key", "value", "other", "replaced"), REPLACEMENTS)
+def test_a_key_replaces_another_of_a_part_that_it_overrides(key, value, other, replaced, toy):
+    wins, loses = f"{key}: {value}", f"{other}: {replaced}"
+
+    def in_force(text, *overrides):
+        values = [schema.flatten(config.as_dict()) for config in configs_of(text, *toy, *overrides).values()]
+        return {(settings[key], settings[other]) for settings in values}
+
+    for text in (
+        f"settings: {{{loses}}}\nrows: {{A: {{{wins}}}}}\nfirst: {{B: {{{wins}}}}}",
+        f"settings: {{{loses}}}\nrows: {{A: {{}}}}\ncolumns: {{B: {{{wins}}}}}",
+        f"settings: {{{loses}}}\nrows: {{A: {{}}}}\ntune: {{{key}: [{value}]}}",
+        f"columns: {{B: {{{loses}}}}}\nrows: {{A: {{{wins}}}}}",
+        f"tune: {{{other}: [{replaced}]}}\nrows: {{A: {{{wins}}}}}",
+    ):
+        assert in_force(text) == {(value, None)}, text
+    assert in_force(f"rows: {{A: {{{loses}}}}}", f"{key}={value}") == {(value, None)}
+    assert in_force(f"settings: {{{wins}}}\nrows: {{A: {{{loses}}}}}") == {(value, replaced)}
 
 
 MISTAKES = {
@@ -172,7 +323,9 @@ MISTAKES = {
     "rows:\n  A: {}\n  B:\n    optimizer.lrr: 1e-4": r"line 4, for B.*optimizer.lr\b",
     "rows:\n  A: {}\n  B: {tuning: lorra}": "line 3, for B.*lora",
     "rows:\n  A: {}\n  B:\n    seed: 1\n    data.train: gone.csv": "line 5, for B.*gone.csv",
-    "rows:\n  A: {tag: '${run:mrcp}'}\nfirst: {mrpc: {}}": "line 2: .*Did you mean mrpc",
+    "rows:\n  A: {tag: '${run:mrcp}'}\nfirst: {mrpc: {}}": "line 2, for A.*Did you mean mrpc",
+    "rows: {A: {}}\nfirst:\n  a: {model.source: '${run:b}'}\n  b: {}": "line 3, for a.*comes before this",
+    "rows: {A: {data.holdout: 0, task: classify, data.train: t.csv}}\ntune: {tag: [a]}": "needs a validation",
     "rows: {A: {seed: 1}}\ncolumns: {B: {seed: 2}}": "the row A and the column B",
     "rows: {A: {}}\ntune: {optimizer.lr: 1e-4}": "line 2: to tune a key",
     "rows: {A: {}}\nseeds: [1, 1]": "line 2: seeds must be",
@@ -182,10 +335,10 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("text", MISTAKES, ids=range(len(MISTAKES)))
-def test_a_mistake_names_its_line_before_anything_trains(text, toy, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("experiments.sweeps.workers.warm_up", lambda: None)
+@pytest.mark.usefixtures("without_workers")
+def test_a_mistake_names_its_line_before_anything_trains(text, toy, tmp_path):
     Path("paper.yaml").write_text(text)
+    shutil.copy(SAMPLES / "tickets/train.csv", "t.csv")
     with pytest.raises(UserError, match=f"(?s)paper.yaml.*{MISTAKES[text]}"):
         experiments.run_study("paper.yaml", *toy)
     assert not runs_in(tmp_path)
@@ -199,29 +352,22 @@ def test_values_mean_what_they_would_on_the_command_line(tmp_path):
     rows = file.read(str(tmp_path / "paper.yaml")).rows
     assert list(rows) == ["1.10", "off"]
     overrides = [f"{key}={value.text}" for key, value in rows["off"].settings.items()]
-    config = experiments.commands.composition.compose(["task=classify", *overrides])
+    config = composition.compose(["task=classify", *overrides])
     assert (config.optimizer.lr, config.task.label, config.tag) == (1e-4, "no", "007")
     assert config.data.train == (str(tmp_path / "a b.csv"),)
 
 
-@pytest.mark.parametrize("sweeper", ["grid", pytest.param("optuna", marks=pytest.mark.heavy)])
-@pytest.mark.heavy
-def test_a_sweep_in_a_config_file(sweeper, command, tmp_path):
-    (tmp_path / "rates.yaml").write_text(
-        f"defaults: [config, {{override hydra/sweeper: {sweeper}}}, _self_]\n"
-        "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      optimizer.lr: 1e-3,1e-2\n"
-        + ("    n_trials: 2\n" if sweeper == "optuna" else "")
+def test_a_class_is_no_path_although_a_folder_has_its_name(tmp_path):
+    (tmp_path / "billing").mkdir()
+    (tmp_path / "paper.yaml").write_text(
+        "rows:\n  Listed: {task.labels: [billing, 007], model.source: billing}\n"
+        "  In a file: {task.labels: classes.txt, model.source: org/name}"
     )
-    arguments = "--config-dir . --config-name rates trainer.steps=2"
-    assert "2 jobs, of which 0 are done" in command(arguments, "--plan").stdout or sweeper == "optuna"
-    assert not runs_in(tmp_path / "outputs")
-    command(arguments)
-    rates = set(experiments.results(tmp_path / "outputs")["optimizer.lr"])
-    assert rates == {1e-3, 1e-2} if sweeper == "grid" else rates <= {1e-3, 1e-2}
-
-
-@pytest.mark.slow
-@pytest.mark.heavy
-def test_a_sweep_from_python_returns_its_runs_and_its_failures(toy, tmp_path):
-    frame = experiments.sweep(*toy, f"output_dir={tmp_path}", "trainer.steps=3", "optimizer.lr=1e-3,1e30")
-    assert dict(zip(frame["optimizer.lr"], frame.status, strict=True)) == {1e-3: "finished", 1e30: "failed"}
+    listed, in_file = (
+        composition.compose(
+            ["task=classify", *(f"{key}={value.text}" for key, value in row.settings.items())]
+        )
+        for row in file.read(str(tmp_path / "paper.yaml")).rows.values()
+    )
+    assert (listed.task.labels, listed.model.source) == (("billing", "007"), str(tmp_path / "billing"))
+    assert (in_file.task.labels, in_file.model.source) == (str(tmp_path / "classes.txt"), "org/name")

@@ -8,6 +8,7 @@ import subprocess
 import psutil
 import pytest
 
+import experiments
 from experiments.sweeps import slots
 
 from support import SAMPLES, finish, largest_gap, last_weights, runs_in, start_command, wait_until
@@ -122,6 +123,22 @@ def test_a_search_prunes_resumes_and_names_its_best_trial(command, tmp_path, mon
     table.write_text(table.read_text().replace("refund", "repayment"))
     assert "Resuming a search" not in command("hydra.sweeper.n_trials=1", *arguments).stderr
     assert len(runs_in(tmp_path / "outputs")) == 1
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("sweeper", ["grid", "optuna"])
+def test_a_sweep_in_a_config_file(sweeper, command, tmp_path):
+    (tmp_path / "rates.yaml").write_text(
+        f"defaults: [config, {{override hydra/sweeper: {sweeper}}}, _self_]\n"
+        "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      optimizer.lr: 1e-3,1e-2\n"
+        + ("    n_trials: 4\n" if sweeper == "optuna" else "")
+    )
+    arguments, jobs = "--config-dir . --config-name rates trainer.steps=2", {"grid": 2, "optuna": 4}[sweeper]
+    plan = command(arguments, "--plan").stdout
+    assert f"{jobs} jobs, of which 0 are done. The others have {2 * jobs} steps left" in plan
+    assert not runs_in(tmp_path / "outputs")
+    assert command(arguments).stderr.count("\nJob ") == jobs
+    assert set(experiments.results(tmp_path / "outputs")["optimizer.lr"]) == {1e-3, 1e-2}
 
 
 def test_a_mistake_in_the_data_stops_a_sweep_before_its_first_job(command, tmp_path):

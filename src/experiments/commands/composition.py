@@ -11,7 +11,6 @@ from hydra.conf import HydraConf
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
 from experiments.commands import inheritance
@@ -98,18 +97,9 @@ def compose(overrides: Sequence[str], config_dir: str | None = None) -> Config:
         return to_config(composed, composed.hydra)
 
 
-def register_sweepers() -> None:
-    """Hydra's own search for plugins does not see into an editable install."""
-    from hydra_plugins.experiments_sweepers import GridSweeper, OptunaSweeper
-
-    for sweeper in (GridSweeper, OptunaSweeper):
-        Plugins.instance().register(sweeper)
-
-
 @contextmanager
 def hydra_at_work(config_dir: str | None = None) -> Iterator[Hydra]:
     """Hydra as the command line sets it up, with `config_dir` in the part of `--config-dir`."""
-    register_sweepers()
     with short_errors(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         instance = GlobalHydra.instance().hydra
         assert instance

@@ -9,9 +9,8 @@ from hydra.core.override_parser.types import Override
 from experiments.commands.overrides import as_typed
 from experiments.core.console import log
 from experiments.core.errors import UserError
-from experiments.sweeps import planning
-from experiments.sweeps.jobs import Outcome
-from experiments.sweeps.launching import Launching, conclude, refuse_too_many
+from experiments.sweeps.jobs import Outcome, refuse_too_many
+from experiments.sweeps.launching import Sweep, conclude
 
 
 def alternatives(override: Override) -> list[str]:
@@ -24,24 +23,20 @@ def alternatives(override: Override) -> list[str]:
     return [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
 
 
-def sweep(launching: Launching, arguments: Sequence[str], only_plans: bool) -> list[Outcome]:
-    choices = list(map(alternatives, launching.parse(arguments)))
+def run(sweep: Sweep, arguments: Sequence[str], only_plans: bool) -> list[Outcome]:
+    choices = [alternatives(sweep.composer.parse(text)) for text in arguments]
     refuse_too_many(math.prod(map(len, choices)), "The sweep")
-    batch = list(itertools.product(*choices))
-    configs = list(map(launching.config, batch))  # a mistake in the last job must not wait for the first
-    checked = [launching.check(config) for config in configs if config.needs.plans_run]
+    jobs = []
+    for overrides in itertools.product(*choices):  # a mistake in the last job must not wait for the first
+        varied = [text for text, options in zip(overrides, choices, strict=True) if options[1:]]
+        jobs.append(sweep.composer.job(overrides, as_typed(varied or overrides)))
+    jobs = [sweep.planner.check(job) if job.config.needs.plans_run else job for job in jobs]
     if only_plans:
-        if len(checked) < len(batch):
+        if not all(job.run for job in jobs):
             raise UserError("--plan is for jobs that train.")
-        varied = [[text for text, own in zip(job, choices, strict=True) if own[1:]] or job for job in batch]
-        jobs = [
-            planning.PlannedJob(as_typed(name), job.run, None if job.is_done else job.config)
-            for name, job in zip(varied, checked, strict=True)
-        ]
-        print(planning.as_text(jobs, launching.checker))
+        print(sweep.planner.as_text(jobs))
         return []
-    work = [0.0 if job.is_done else launching.checker.work(job.config) for job in checked]
-    log.info("Sweeping over %d jobs.", len(batch))
-    outcomes = launching.launch(batch, work if len(work) == len(batch) else [1.0] * len(batch))
+    log.info("Sweeping over %d jobs.", len(jobs))
+    outcomes = sweep.launch(jobs)
     conclude(outcomes)
     return outcomes

@@ -1,25 +1,28 @@
-"""Runs one job of a sweep in a worker, wherever the launcher has put us."""
+"""A job of a grid, a search or a study, and how it ended."""
 
-import json
-import signal
-import sys
-import tempfile
-import threading
-import time
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from experiments.config.schema import Config
+from experiments.core.console import log
+from experiments.core.errors import Interrupted, RunFailed, UserError
+from experiments.runs.folder import Run
+from experiments.runs.identity import Identity, Stage
 
-from experiments.commands import composition
-from experiments.commands.overrides import as_typed
-from experiments.core.console import log, start_logging
-from experiments.core.errors import Interrupted
-from experiments.core.json_values import Json, JsonObject
-from experiments.sweeps import origin, progress, slots, workers
+MAX_JOBS = 5000  # in one grid or study
 
-interrupted = threading.Event()  # once set, jobs that have not begun are not begun
+
+@dataclass(frozen=True)
+class Job:
+    overrides: Sequence[str]
+    config: Config  # composed once. The worker gets this, and the overrides are only shown
+    name: str = ""  # in a plan
+    stage: Stage = field(default_factory=Stage)
+    work: float = 1.0  # roughly in proportion to the time that it has left
+    identity: Identity | None = None
+    run: Run | None = None  # None while it is not known which run the job will be
+    is_done: bool = False
+    waits_for: str = ""  # a run without which its features cannot be prepared
 
 
 @dataclass(frozen=True)
@@ -30,52 +33,26 @@ class Outcome:
     message: str = ""
 
 
-def run_job(composed: DictConfig) -> JsonObject:
-    """What a launcher calls. It returns an `Outcome` as plain values, whatever became of the job."""
-    hydra_node = HydraConfig.get()
-    start_logging()
-    origin.end_with_it()
-    overrides: Json = OmegaConf.to_container(hydra_node.overrides.task)
-    job, number = as_typed(overrides), hydra_node.job.num + 1
-    if interrupted.is_set():
-        return asdict(Outcome(job, Interrupted.exit_status))
-    config = composition.to_config(composed, hydra_node)
-    with slots.claim(hydra_node) as slot, tempfile.TemporaryDirectory() as folder:
-        log.info("\nJob %d: %s", number, job)
-        began = time.time()
-        order = {
-            "config": config.as_dict(),
-            "cores": slot.cores,
-            "prefix": f"[{number}] " if slot.is_shared else "",
-            "path": sys.path,
-            "command": origin.command(),
-        }
-        Path(folder, "order.json").write_text(json.dumps(order))
-        worker = workers.take(slot.environment, (config.strategy, slot.cores))
-        try:
-            status = worker.run(folder)
-        except KeyboardInterrupt:
-            interrupted.set()
-            status = worker.stop()
-        # A GPU of a shared machine and a TPU must be free for whichever process gets the next job.
-        if status or interrupted.is_set() or slot.gpu or config.strategy.name in ("tpu", "multi_worker"):
-            worker.kill()
-        else:
-            workers.keep(worker)
-        reply = (
-            json.loads(Path(folder, "reply.json").read_text()) if Path(folder, "reply.json").exists() else {}
-        )
-    if status < 0:
-        memory = (
-            " The machine may have run out of memory: try trainer.accumulate=2."
-            if status == -signal.SIGKILL
-            else ""
-        )
-        status, reply["message"] = 1, f"Killed by {signal.Signals(-status).name}.{memory}"
-    if interrupted.is_set() and status:
-        status = Interrupted.exit_status
-    if status not in (0, Interrupted.exit_status):
-        log.error("Job %d failed, and the sweep goes on: %s", number, reply.get("message", ""))
-    if status != Interrupted.exit_status:
-        progress.finished(hydra_node.sweep.dir, hydra_node.job.num, time.time() - began)
-    return asdict(Outcome(job, status, **reply))
+class JobsFailed(RunFailed):
+    """The other jobs have run, and Python's callers still get their table."""
+
+    def __init__(self, message: str, outcomes: Sequence[Outcome]) -> None:
+        super().__init__(message)
+        self.outcomes = outcomes
+
+
+def refuse_too_many(jobs: int, what: str) -> None:
+    if jobs > MAX_JOBS:
+        raise UserError(f"{what} makes {jobs:,} jobs, which is more than the limit of {MAX_JOBS:,}.")
+
+
+def raise_for(outcomes: Sequence[Outcome]) -> None:
+    failed = [outcome for outcome in outcomes if outcome.status not in (0, Interrupted.exit_status)]
+    for outcome in failed:
+        log.error("Failed: %s\n  %s", outcome.job, outcome.message)
+    if any(outcome.status == Interrupted.exit_status for outcome in outcomes):
+        raise Interrupted("The sweep was interrupted. The same command goes on with it.")
+    if failed:
+        only_mistakes = all(outcome.status == UserError.exit_status for outcome in outcomes)
+        message = f"{len(failed)} of {len(outcomes)} jobs failed."
+        raise UserError(message) if only_mistakes else JobsFailed(message, outcomes)

@@ -1,91 +1,63 @@
-"""What a grid and a search share: checking jobs, handing them to Hydra's launcher, and the closing table."""
+"""What grids, searches and studies share: a job is composed, checked, and handed to Hydra's launcher."""
 
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from typing import cast
 
 import psutil
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
-from hydra.types import HydraContext, TaskFunction
+from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from experiments.analysis import comparison, reports
-from experiments.commands import composition
 from experiments.commands.overrides import as_typed
-from experiments.config.schema import Config
+from experiments.comparison.ranking import Ranking
+from experiments.comparison.rendering import render
 from experiments.core.console import log
-from experiments.core.errors import Interrupted, RunFailed, UserError
+from experiments.core.errors import RunFailed
 from experiments.devices import pci
+from experiments.reports.records import read_runs
 from experiments.runs.folder import Run
-from experiments.sweeps import jobs, origin, progress, workers
-from experiments.sweeps.jobs import Outcome
-from experiments.sweeps.planning import Checked, Checker
-from experiments.sweeps.workers import WORKER_MODULE
+from experiments.sweeps import dispatch, progress, worker_pool
+from experiments.sweeps.composer import Composer
+from experiments.sweeps.jobs import Job, Outcome, raise_for
+from experiments.sweeps.planning import Planner
 
 SECONDS_TO_SAVE = 120
-MAX_JOBS = 5000  # in one grid or study
 
 
-class JobsFailed(RunFailed):
-    """The others have run, and Python's callers still get their table."""
-
-    def __init__(self, message: str, outcomes: Sequence[Outcome]) -> None:
-        super().__init__(message)
-        self.outcomes = outcomes
-
-
-def refuse_too_many(jobs: int, what: str) -> None:
-    if jobs > MAX_JOBS:
-        raise UserError(f"{what} makes {jobs:,} jobs, which is more than the limit of {MAX_JOBS:,}.")
-
-
-class Launching:
-    def __init__(
-        self, hydra_context: HydraContext, task_function: TaskFunction, composed: DictConfig
-    ) -> None:
-        origin.announce()
-        self._loader, self._composed = hydra_context.config_loader, composed
+class Sweep:
+    def __init__(self, hydra_context: HydraContext, sweep_config: DictConfig) -> None:
+        self._folder = sweep_config.hydra.sweep.dir  # resolved here, so that all jobs get the same time in it
         self._launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=hydra_context, task_function=task_function, config=composed
+            hydra_context=HydraContext(cast(ConfigLoader, dispatch.OrderLoader()), hydra_context.callbacks),
+            task_function=dispatch.run_job,
+            config=sweep_config,
         )
-        self._launched = 0
-        self._work: list[float] = []  # of those
-        self._folder = composed.hydra.sweep.dir
         self._is_basic = type(self._launcher).__name__ == "BasicLauncher"  # whose jobs we wait for ourselves
-        self.checker = Checker()
-        jobs.interrupted.clear()
+        self._work: list[float] = []  # of the jobs that have been launched
+        warms_up = self._is_basic and not pci.has_tpu()  # a TPU's variables are read at the import
+        self.composer = Composer(hydra_context.config_loader, sweep_config)
+        self.planner = Planner(worker_pool.warm_up if warms_up else lambda: None)
+        dispatch.interrupted.clear()
 
-    def parse(self, arguments: Sequence[str]) -> list[Override]:
-        return OverridesParser.create(config_loader=self._loader).parse_overrides(list(arguments))
-
-    def config(self, overrides: Sequence[str]) -> Config:
-        """Raises what the job would, about its settings."""
-        composed = self._loader.load_sweep_config(self._composed, list(overrides))
-        return composition.to_config(composed, composed.hydra)
-
-    def check(self, config: Config) -> Checked:
-        if not (job := self.checker.locate(config)).is_done:
-            if self._is_basic and not pci.has_tpu():  # whose variables are read at the import
-                workers.warm_up()
-            self.checker.prepare(config)
-        return job
-
-    def launch(self, batch: Sequence[Sequence[str]], work: Sequence[float]) -> list[Outcome]:
-        """`work` has a measure of each job, and then of each that a later batch is expected to have."""
-        progress.plan(self._folder, [*self._work, *work])
-        self._work += work[: len(batch)]
+    def launch(self, jobs: Sequence[Job], later_work: Sequence[float] = ()) -> list[Outcome]:
+        """`later_work` has the work of each job that is expected after these."""
+        if not jobs:
+            return []
+        first = len(self._work)
+        self._work += [job.work for job in jobs]
+        progress.plan(self._folder, [*self._work, *later_work])
         with nullcontext() if self._is_basic else _stopping_jobs_first():
-            returns = self._launcher.launch(batch, initial_job_idx=self._launched)
-        self._launched += len(batch)
+            returns = self._launcher.launch(list(map(dispatch.launcher_arguments, jobs)), first)
         outcomes = []
-        for overrides, returned in zip(batch, returns, strict=True):
+        for job, returned in zip(jobs, returns, strict=True):
             try:
-                outcomes.append(Outcome(**returned.return_value))
+                outcomes.append(returned.return_value)
             except Exception as error:  # whatever the launcher's own process raised
-                outcomes.append(Outcome(as_typed(overrides), RunFailed.exit_status, message=str(error)))
+                outcomes.append(Outcome(as_typed(job.overrides), RunFailed.exit_status, message=str(error)))
         return outcomes
 
 
@@ -99,7 +71,7 @@ def _stopping_jobs_first() -> Iterator[None]:
         _stop_descendants()
         raise KeyboardInterrupt
 
-    heeded = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) != signal.SIG_IGN]
+    heeded = [kind for kind in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(kind) != signal.SIG_IGN]
     previous = {number: signal.signal(number, stop) for number in heeded}
     try:
         yield
@@ -117,7 +89,7 @@ def _stop_descendants() -> None:
     working = []
     for process in processes:
         with suppress(psutil.Error):
-            if WORKER_MODULE in process.cmdline():
+            if worker_pool.WORKER_MODULE in process.cmdline():
                 process.terminate()
                 working.append(process)
     launchers = set(processes) - set(working)
@@ -142,24 +114,11 @@ def _is_running(process: psutil.Process) -> bool:
 
 def conclude(outcomes: Sequence[Outcome]) -> None:
     """Prints the comparison, and raises unless every job came to its end."""
-    workers.dismiss()
-    runs = dict.fromkeys(outcome.run for outcome in outcomes if outcome.run and outcome.status == 0)
-    if gone := [folder for folder in runs if not Run(folder).exists()]:
+    worker_pool.dismiss()
+    statuses = {outcome.run: outcome.status for outcome in outcomes if outcome.run}
+    present = [folder for folder in statuses if Run(folder).exists()]
+    if gone := [folder for folder, status in statuses.items() if not status and folder not in present]:
         log.warning("%d of the runs are no longer where they were made, such as %s.", len(gone), gone[0])
-    if folders := list(dict.fromkeys(each.run for each in outcomes if each.run and Run(each.run).exists())):
-        print(reports.as_text(comparison.compare(comparison.read_runs(folders))), flush=True)
+    if present:
+        print(render(Ranking(read_runs(present)), "text"), end="", flush=True)
     raise_for(outcomes)
-
-
-def raise_for(outcomes: Sequence[Outcome]) -> None:
-    failed = [outcome for outcome in outcomes if outcome.status not in (0, Interrupted.exit_status)]
-    for outcome in failed:
-        log.error("Failed: %s\n  %s", outcome.job, outcome.message)
-    if any(outcome.status == Interrupted.exit_status for outcome in outcomes):
-        raise Interrupted("The sweep was interrupted. The same command goes on with it.")
-    if failed:
-        only_mistakes = len(failed) == len(outcomes) and all(
-            each.status == UserError.exit_status for each in failed
-        )
-        message = f"{len(failed)} of {len(outcomes)} jobs failed."
-        raise UserError(message) if only_mistakes else JobsFailed(message, outcomes)

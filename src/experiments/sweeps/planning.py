@@ -2,21 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from experiments.analysis.listing import size_text
 from experiments.config.schema import Config
 from experiments.core.console import printable
 from experiments.devices import preflight
 from experiments.features.features import Features
-from experiments.models import location
-from experiments.modes import setup
 from experiments.modes.identification import locate_run
-from experiments.runs.folder import Run
-from experiments.runs.identity import Identity
-from experiments.tasks import splits
+from experiments.modes.setup import prepare_training
+from experiments.reports.listing import size_text
+from experiments.runs.lookup import RunIndex
+from experiments.sweeps.jobs import Job
+from experiments.tasks.opening import make_task
 from experiments.tasks.protocols import FittedTask
 from experiments.training.intervals import Intervals, training_batches
 
@@ -24,120 +22,89 @@ FIXED_WORK = 2e9  # about what two cores train in the time that a job takes to b
 OPTIMIZER_SLOTS = 2  # numbers that Adam keeps for each weight
 
 
-@dataclass(frozen=True)
-class Checked:
-    config: Config
-    identity: Identity
-    run: Run
-    is_done: bool
-    inputs: Sequence[str]  # the paths of its data and its first weights
-
-
-class Checker:
+class Planner:
     """Prepares each set of features once, so that a mistake in the data is found before any job."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_work: Callable[[], None]) -> None:
+        """`on_work` is called when a job turns out to need training, before its features are prepared."""
+        self._on_work = on_work
+        self._index = RunIndex()  # it may go stale, since a worker looks for its job's run again
         self._prepared: dict[str, tuple[FittedTask, Mapping[str, Features]]] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
 
-    def locate(self, config: Config) -> Checked:
-        preflight.check_storage(config)
-        task = setup.make_task(config)
-        located = locate_run(task, in_sweep=True)
-        source = location.locate(config.model) if config.model.kind == "encoder" else config.model.source
-        inputs = [*located.identity.files, *filter(None, [source, getattr(config.model, "vocab", None)])]
-        return Checked(config, located.identity, located.run, located.is_complete, inputs)
-
-    def prepare(self, config: Config) -> tuple[FittedTask, Mapping[str, Features]]:
-        trainer = config.trainer
-        key = repr(
-            [
-                config.task,
-                config.data,
-                config.model,
-                config.tuning,
-                trainer.trains,
-                trainer.metric,
-                trainer.patience,
-            ]
+    def check(self, job: Job) -> Job:
+        """The job with its run, and with the work that is left."""
+        preflight.check_storage(job.config)
+        located = locate_run(make_task(job.config), in_sweep=True, index=self._index)
+        if not located.is_complete:
+            self._on_work()
+        work = 0.0 if located.is_complete else self._work(job.config)
+        return dataclasses.replace(
+            job, identity=located.identity, run=located.run, is_done=located.is_complete, work=work
         )
+
+    def as_text(self, jobs: Sequence[Job]) -> str:
+        from tabulate import tabulate
+
+        rows = []
+        steps_left = disk = 0
+        for job in jobs:
+            result = job.run.read_if_sound("result.json") if job.run and job.run.exists() else {}
+            if job.is_done:
+                rows.append((job.name, "done", f"{result['step']:,}", ""))
+            elif job.waits_for:
+                rows.append((job.name, f"waits for {job.waits_for}", "", ""))
+            else:
+                steps, size = self._intervals(job.config).steps, self._disk(job.config)
+                steps_left, disk = steps_left + steps - result.get("step", 0), disk + size
+                status = f"{result['status']} at step {result['step']:,}" if result else "new"
+                rows.append((job.name, status, f"{steps:,}", size_text(size)))
+        return printable(
+            f"{tabulate(rows, ('job', 'status', 'steps', 'disk'), disable_numparse=True)}\n"
+            f"{len(jobs):,} jobs, of which {sum(job.is_done for job in jobs):,} are done. The others have "
+            f"{steps_left:,} steps left, and need at most {size_text(disk)} for their checkpoints."
+        )
+
+    def _prepare(self, config: Config) -> tuple[FittedTask, Mapping[str, Features]]:
+        checked = config.trainer.trains, config.trainer.metric, config.trainer.patience
+        key = repr([config.task, config.data, config.model, config.tuning, checked])
         if key not in self._prepared:
-            task = setup.make_task(config)
-            self._prepared[key] = setup.prepare_training(task, splits.for_training(task.reader))
+            task = make_task(config)
+            self._prepared[key] = prepare_training(task, task.dataset.for_training())
         return self._prepared[key]
 
-    def intervals(self, config: Config) -> Intervals:
-        train = self.prepare(config)[1].get("train")
-        return Intervals.of(config.trainer, training_batches(train, config).steps_per_epoch() if train else 1)
+    def _steps_per_epoch(self, config: Config) -> int:
+        train = self._prepare(config)[1].get("train")
+        return training_batches(train, config).steps_per_epoch() if train else 1
 
-    def work(self, config: Config) -> float:
+    def _intervals(self, config: Config) -> Intervals:
+        return Intervals.of(config.trainer, self._steps_per_epoch(config))
+
+    def _work(self, config: Config) -> float:
         """Roughly in proportion to a job's time: its tokens by the size of its layers, and a fixed part."""
-        fitted, prepared = self.prepare(config)
-        intervals = self.intervals(config)
-        tokens = {name: float(each.lengths.sum()) for name, each in prepared.items()}
-        epochs = (
-            intervals.steps / training_batches(prepared["train"], config).steps_per_epoch()
-            if "train" in tokens
-            else 0
-        )
-        scored = tokens.get("eval", 0) * max(1, intervals.steps / intervals.eval_every) + tokens.get(
-            "test", 0
-        )
-        sizes: Any = (
-            fitted.serving.backbone.architecture
-            if fitted.serving and fitted.serving.backbone
-            else config.model
-        )
-        size = getattr(sizes, "layers", 1) * getattr(sizes, "hidden_size", 1) ** 2
-        return FIXED_WORK + size * (epochs * tokens.get("train", 0) + scored / 3)
+        (fitted, prepared), intervals = self._prepare(config), self._intervals(config)
+        passes = {  # over each split. Scoring takes about a third of the time of training
+            "train": intervals.steps / self._steps_per_epoch(config),
+            "eval": max(1, intervals.steps / intervals.eval_every) / 3,
+            "test": 1 / 3,
+        }
+        tokens = sum(passes.get(name, 0) * float(split.lengths.sum()) for name, split in prepared.items())
+        backbone = fitted.serving and fitted.serving.backbone
+        sizes: Any = backbone.architecture if backbone else config.model
+        return FIXED_WORK + tokens * getattr(sizes, "layers", 1) * getattr(sizes, "hidden_size", 1) ** 2
 
-    def disk(self, config: Config) -> int:
+    def _disk(self, config: Config) -> int:
         """The bytes of a run's weights and optimizer state, if its best checkpoint is not among its last."""
         from experiments.models.parameters import Parameters, count
 
-        key = repr(
-            [config.task, config.model, config.tuning, dataclasses.replace(config.data, train_limit=None)]
-        )
+        tuning, intervals = config.tuning, self._intervals(config)
+        key = repr([config.task, config.model, tuning, dataclasses.replace(config.data, train_limit=None)])
         if key not in self._sizes:
-            model = self.prepare(config)[0].model
-            parameters = Parameters(
-                model.initial_weights(), 0, config.tuning.method, config.tuning.freeze_layers
-            )
+            model = self._prepare(config)[0].model
+            parameters = Parameters(model.initial_weights(), 0, tuning.method, tuning.freeze_layers)
             model.build(parameters)
             self._sizes[key] = count(parameters.trainable), count(parameters.frozen)
         trainable, frozen = self._sizes[key]
-        intervals = self.intervals(config)
         saves = max(1, math.ceil(intervals.steps / min(intervals.eval_every, intervals.checkpoint_every)))
-        return 4 * (
-            frozen + trainable * (1 + OPTIMIZER_SLOTS) * min(saves, config.trainer.keep_checkpoints + 1)
-        )
-
-
-@dataclass(frozen=True)
-class PlannedJob:
-    name: str
-    run: Run | None  # None where it is not known yet which run it will be
-    config: Config | None  # None for one that is done
-
-
-def as_text(jobs: Sequence[PlannedJob], checker: Checker) -> str:
-    from tabulate import tabulate
-
-    rows = []
-    steps_left = disk = 0
-    for job in jobs:
-        result = job.run.read_if_sound("result.json") if job.run and job.run.exists() else {}
-        if not job.config:
-            rows.append((job.name, "done", f"{result['step']:,}", ""))
-            continue
-        steps = checker.intervals(job.config).steps
-        steps_left += steps - result.get("step", 0)
-        disk += checker.disk(job.config)
-        status = f"{result['status']} at step {result['step']:,}" if result else "new"
-        rows.append((job.name, status, f"{steps:,}", size_text(checker.disk(job.config))))
-    done = sum(not job.config for job in jobs)
-    total = (
-        f"{len(jobs):,} jobs, of which {done:,} are done. The others have {steps_left:,} steps left, "
-        f"and need at most {size_text(disk)} for their checkpoints."
-    )
-    return printable(f"{tabulate(rows, ('job', 'status', 'steps', 'disk'), disable_numparse=True)}\n{total}")
+        kept = min(saves, config.trainer.keep_checkpoints + 1)
+        return 4 * (frozen + trainable * (1 + OPTIMIZER_SLOTS) * kept)

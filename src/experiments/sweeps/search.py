@@ -12,24 +12,25 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState
 
+from experiments.commands.hydra_errors import short_errors
 from experiments.commands.overrides import as_typed
 from experiments.config.schema import Count, Section, Seed
 from experiments.config.validation import validate_section
-from experiments.core import fingerprints, storage
+from experiments.core import storage
 from experiments.core.console import log
 from experiments.core.errors import Interrupted, RunFailed, UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.core.lease import Lease
 from experiments.core.metrics import Metric
+from experiments.modes.identification import possible_identities
 from experiments.runs.folder import Run
-from experiments.sweeps import format_1_search, planning
+from experiments.sweeps import stored_search
 from experiments.sweeps.grid import alternatives
-from experiments.sweeps.jobs import Outcome
-from experiments.sweeps.journal import JournalFile
-from experiments.sweeps.launching import Launching, conclude
+from experiments.sweeps.jobs import Job, Outcome
+from experiments.sweeps.launching import Sweep, conclude
+from experiments.tasks.opening import make_task
 
 NEVER_BEHIND = -1e9
-STUDY = "search"
 STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -57,19 +58,19 @@ def _distribution(override: Override) -> distributions.BaseDistribution:
     return distributions.CategoricalDistribution([text.partition("=")[2] for text in alternatives(override)])
 
 
-def _covering_points(space: Mapping[str, distributions.BaseDistribution]) -> Iterator[JsonObject]:
+def _covering_points(space: stored_search.Space) -> Iterator[JsonObject]:
     """Fixed points that between them hold every choice, and so every file that the search can read."""
-    values = {
-        key: getattr(each, "choices", None) or [vars(each)["low"]] for key, each in sorted(space.items())
+    choices = {
+        key: getattr(space[key], "choices", None) or [vars(space[key])["low"]] for key in sorted(space)
     }
-    for index in range(max(map(len, values.values()))):
-        yield {key: own[index % len(own)] for key, own in values.items()}
+    for index in range(max(map(len, choices.values()))):
+        yield {key: values[index % len(values)] for key, values in choices.items()}
 
 
 def _gains(run: Run) -> list[float]:
     """A trial's best score so far at each evaluation, signed so that more is better."""
     result = run.result()
-    scores = [each[result["metric"]] for each in run.read("history.json")["eval"] if result["metric"] in each]
+    scores = [step[result["metric"]] for step in run.read("history.json")["eval"] if result["metric"] in step]
     if not scores:
         raise UserError("A search needs a score. Give it a validation set, or trainer.metric=train_loss.")
     metric = Metric[Json](result["metric"], None, result["lower_is_better"])
@@ -79,31 +80,31 @@ def _gains(run: Run) -> list[float]:
 class Search:
     """A search is known by its space and by what determines its runs, such as the content of their data."""
 
-    def __init__(self, launching: Launching, arguments: Sequence[str], settings: SearchSettings) -> None:
-        overrides = launching.parse(arguments)
-        self._launching, self._settings = launching, settings
-        self._fixed = [str(each.input_line) for each in overrides if not each.is_sweep_override()]
-        self._space = {
-            each.get_key_element(): _distribution(each) for each in overrides if each.is_sweep_override()
-        }
+    def __init__(self, sweep: Sweep, arguments: Sequence[str], settings: SearchSettings) -> None:
+        self._sweep, self._settings = sweep, settings
+        ranges = [
+            override for override in map(sweep.composer.parse, arguments) if override.is_sweep_override()
+        ]
+        self._space = {override.get_key_element(): _distribution(override) for override in ranges}
+        self._fixed = [text for text in arguments if not sweep.composer.parse(text).is_sweep_override()]
         if not self._space:
             raise UserError(
                 "There is nothing to search. Add, say, 'optimizer.lr=tag(log,interval(1e-5,1e-3))'."
             )
-        configs = [launching.config(self._overrides(point)) for point in _covering_points(self._space)]
-        if not configs[0].needs.trains or configs[0].fresh:
+        jobs = [sweep.composer.job(self._overrides(point)) for point in _covering_points(self._space)]
+        self._config, self._output_dir = jobs[0].config, jobs[0].config.output_dir
+        if not self._config.needs.trains or self._config.fresh:
             raise UserError("A search trains, and always resumes. For a new one, pass tag=NAME.")
-        self._config = configs[0]
-        self._output_dir = configs[0].output_dir
-        self._identities = [launching.check(config).identity for config in configs]
-        space = {name: distributions.distribution_to_json(each) for name, each in self._space.items()}
-        key = [
-            [(each.digest, each.users_code, each.tokenizer) for each in self._identities],
-            space,
-            settings.seed,
-            settings.prune,
+        tasks = [make_task(sweep.planner.check(job).config) for job in jobs]
+        self.folder, self._identities = stored_search.locate(
+            self._output_dir, map(possible_identities, tasks), self._space, (settings.seed, settings.prune)
+        )
+        # A search that goes on holds out the rows that it began with, or its scores would not compare.
+        self._fixed += [
+            f"++{key}={value}"
+            for key, value in self._identities[0].kept.items()
+            if key not in self._config.typed
         ]
-        self.folder = storage.join(self._output_dir, ".searches", fingerprints.of_value(key)[:12])
 
     def _overrides(self, params: Mapping[str, Json]) -> list[str]:
         return [*self._fixed, *(f"{key}={value}" for key, value in params.items())]
@@ -111,20 +112,27 @@ class Search:
     def plan(self) -> str:
         """A trial's values depend on those before it, so all are taken to be as large as the first."""
         self._open()
-        runs = [Run(each.run) for each in self.outcomes() if each.run and Run(each.run).exists()]
-        jobs = [planning.PlannedJob(f"trial {number}", run, None) for number, run in enumerate(runs, 1)]
-        rest = range(len(jobs) + 1, self._settings.n_trials + 1)
-        jobs += [planning.PlannedJob(f"trial {number}", None, self._config) for number in rest]
-        return planning.as_text(jobs, self._launching.checker)
+        runs = [Run(outcome.run) for outcome in self.outcomes() if outcome.run and Run(outcome.run).exists()]
+        trials = enumerate([*runs, *[None] * (self._settings.n_trials - len(runs))], 1)
+        jobs = [
+            Job([], self._config, f"trial {number}", run=run, is_done=bool(run)) for number, run in trials
+        ]
+        return self._sweep.planner.as_text(jobs)
 
     def _open(self) -> None:
-        self._journal = JournalFile(storage.join(self.folder, "journal.json"))
-        self._storage = optuna.storages.JournalStorage(self._journal)
+        self._journal = stored_search.JournalFile(storage.join(self.folder, "journal.json"))
+        journal = optuna.storages.JournalStorage(self._journal)
         self._study = optuna.create_study(
-            storage=self._storage, study_name=STUDY, direction="maximize", load_if_exists=True
+            storage=journal, study_name="search", direction="maximize", load_if_exists=True
         )
         if not self._study.trials:
-            self._take_over_from_format_1()
+            sampling = self._settings.seed, self._settings.prune
+            command = self._output_dir, self._fixed, self._space, sampling
+            for trial, outcome in stored_search.migrated_trials(*command, self._identities):
+                self._study.enqueue_trial(trial["params"], {"pruning": trial["pruning"]})
+                number = self._study.ask(self._space).number
+                if outcome:
+                    self._end(number, outcome)
 
     def run(self) -> None:
         self._open()
@@ -132,15 +140,21 @@ class Search:
             log.info("Resuming a search that has begun %d trials.", begun)
         while batch := self._next_batch():
             self._journal.save()
-            outcomes = self._launching.launch(
-                [self._overrides(trial.params) + trial.user_attrs["pruning"] for trial in batch],
-                [1.0] * (len(batch) + max(0, self._settings.n_trials - len(self._study.trials))),
-            )
-            for trial, outcome in zip(batch, outcomes, strict=True):
+            jobs = {}
+            for trial in batch:
+                try:
+                    overrides = self._overrides(trial.params) + trial.user_attrs["pruning"]
+                    with short_errors():
+                        jobs[trial.number] = self._sweep.composer.job(overrides)
+                except UserError as error:  # the sampler drew values that do not go together
+                    self._end(trial.number, Outcome("", RunFailed.exit_status, message=str(error)))
+            later = [1.0] * (self._settings.n_trials - len(self._study.trials))
+            outcomes = self._sweep.launch(list(jobs.values()), later)
+            for number, outcome in zip(jobs, outcomes, strict=True):
                 if outcome.status in (0, RunFailed.exit_status):
-                    self._end(trial.number, outcome)
+                    self._end(number, outcome)
             self._journal.save()
-            if mistakes := [each.message for each in outcomes if each.status == UserError.exit_status]:
+            if mistakes := [end.message for end in outcomes if end.status == UserError.exit_status]:
                 raise UserError(f"The search stops at a mistake that is not a matter of luck: {mistakes[0]}")
             if self._trials(TrialState.RUNNING):
                 raise Interrupted("The search was interrupted. The same command goes on with it.")
@@ -176,10 +190,7 @@ class Search:
 
     def _end(self, number: int, outcome: Outcome) -> None:
         """Keeps all that the closing lines need, so that they do not depend on where the runs are by then."""
-        study_id = self._storage.get_study_id_from_name(STUDY)
-        trial = optuna.Trial(
-            self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
-        )
+        trial = optuna.Trial(self._study, number)  # in a journal of one study, a trial's id is its number
         trial.set_user_attr("run", outcome.run and outcome.run.removeprefix(f"{self._output_dir}/"))
         trial.set_user_attr("message", outcome.message)
         if outcome.status or not outcome.run:
@@ -192,16 +203,6 @@ class Search:
             trial.report(gain, evaluation)
         state = STATES[result["status"]]
         self._study.tell(trial, gains[-1] if state == TrialState.COMPLETE else None, state)
-
-    def _take_over_from_format_1(self) -> None:
-        key = format_1_search.key(
-            self._config, self._fixed, self._space, self._settings.seed, self._settings.prune
-        )
-        for stored, outcome in format_1_search.trials(self._output_dir, key, self._identities):
-            self._study.enqueue_trial(stored["params"], {"pruning": stored["pruning"]})
-            trial = self._study.ask(self._space)
-            if outcome:
-                self._end(trial.number, outcome)
 
     def outcomes(self) -> Iterator[Outcome]:
         for trial in self._trials(*STATES.values()):
@@ -228,18 +229,16 @@ class Search:
             print("  python -m experiments", as_typed(self._overrides(best.params)), flush=True)
 
 
-def search(
-    launching: Launching, arguments: Sequence[str], settings: Mapping[str, Json], only_plans: bool
-) -> list[Outcome]:
+def run(sweep: Sweep, arguments: Sequence[str], settings: JsonObject, only_plans: bool) -> list[Outcome]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    state = Search(launching, arguments, validate_section(SearchSettings, settings, "hydra.sweeper"))
+    search = Search(sweep, arguments, validate_section(SearchSettings, settings, "hydra.sweeper"))
     if only_plans:
-        print(state.plan())
+        print(search.plan())
         return []
-    with Lease(state.folder):
-        state.run()
+    with Lease(search.folder):
+        search.run()
     try:
-        conclude(list(state.outcomes()))
+        conclude(outcomes := list(search.outcomes()))
     finally:
-        state.announce()
-    return list(state.outcomes())
+        search.announce()
+    return outcomes

@@ -1,9 +1,9 @@
 """Gives jobs that run side by side on one machine each their own GPU, or their own cores."""
 
 import fcntl
+import glob
 import itertools
 import os
-import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,9 +19,8 @@ from experiments.core import fingerprints
 
 @dataclass(frozen=True)
 class Slot:
-    cores: list[int] = field(default_factory=list)  # none: all
+    cores: list[int] = field(default_factory=list)  # none if no other job runs beside it
     gpu: str | None = None
-    is_shared: bool = False  # whether other jobs run beside it
 
     @property
     def environment(self) -> dict[str, str]:
@@ -34,9 +33,7 @@ _last: list[Slot] = []  # which this process had, and so its worker is set up fo
 def visible_gpus() -> list[str]:
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in listed.split(",") if name not in ("", "-1")]
-    return [
-        str(index) for index, _ in enumerate(n for n in os.listdir("/dev") if re.fullmatch(r"nvidia\d+", n))
-    ]
+    return list(map(str, range(len(glob.glob("/dev/nvidia[0-9]*")))))
 
 
 def divide(jobs: int | None, cores: list[int], gpus: list[str]) -> list[Slot]:
@@ -45,20 +42,14 @@ def divide(jobs: int | None, cores: list[int], gpus: list[str]) -> list[Slot]:
     shares = [
         cores[index * len(cores) // count : (index + 1) * len(cores) // count] for index in range(count)
     ]
-    return [
-        Slot(share, gpu, is_shared=True)
-        for share, gpu in zip(shares, gpus or itertools.repeat(None), strict=False)
-    ]
+    return list(map(Slot, shares, gpus or itertools.repeat(None)))
 
 
 def _slots(launcher: DictConfig) -> list[Slot]:
     """None where a job has the machine, or Slurm's allocation, to itself."""
     jobs = launcher.get("n_jobs")
-    if (
-        jobs == 1
-        or launcher._target_.endswith(("BasicLauncher", "SlurmLauncher"))
-        or not hasattr(os, "sched_getaffinity")
-    ):
+    is_alone = jobs == 1 or launcher._target_.endswith(("BasicLauncher", "SlurmLauncher"))
+    if is_alone or not hasattr(os, "sched_getaffinity"):
         return []
     return divide(jobs if jobs and jobs > 0 else None, sorted(os.sched_getaffinity(0)), visible_gpus())
 

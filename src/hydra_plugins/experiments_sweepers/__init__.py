@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
@@ -15,26 +16,32 @@ class GridSweeper(Sweeper):
         self.settings = settings
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        from experiments.sweeps.launching import Launching
+        from experiments.sweeps.launching import Sweep
 
-        self.launching = Launching(hydra_context, task_function, config)
+        self.shared = Sweep(hydra_context, config)
 
     def with_params(self, arguments: list[str]) -> list[str]:
         """The command line wins over a config file."""
         from experiments.commands.overrides import key_of, protect
 
         given = set(map(key_of, arguments))
-        own = [f"{key}={value}" for key, value in self.params.items() if key_of(key) not in given]
-        return [*(protect(text, sweeping=True) for text in own), *arguments]
+        from_file = [f"{key}={value}" for key, value in self.params.items() if key_of(key) not in given]
+        return [*(protect(text, sweeping=True) for text in from_file), *arguments]
 
     def sweep(self, arguments: list[str]) -> Any:
         from experiments.sweeps import grid
 
-        return grid.sweep(self.launching, self.with_params(arguments), self.only_plans)
+        return grid.run(self.shared, self.with_params(arguments), self.only_plans)
 
 
 class OptunaSweeper(GridSweeper):
     def sweep(self, arguments: list[str]) -> Any:
         from experiments.sweeps import search
 
-        return search.search(self.launching, self.with_params(arguments), self.settings, self.only_plans)
+        return search.run(self.shared, self.with_params(arguments), self.settings, self.only_plans)
+
+
+def register() -> None:
+    """Hydra's own search for plugins does not see into an editable install."""
+    for sweeper in (GridSweeper, OptunaSweeper):
+        Plugins.instance().register(sweeper)

@@ -1,6 +1,7 @@
-"""The process that runs jobs.
+"""The program of a worker process, which runs job after job.
 
-Each line on its standard input names a folder, with an order and for a reply.
+Each line on its standard input is an order, in JSON. It replies on a pipe, with a line of JSON for each
+piece of news, and with a blank line when the job has succeeded.
 """
 
 import gc
@@ -15,13 +16,13 @@ from functools import partial
 from pathlib import Path
 
 from experiments.config.validation import validate
-from experiments.core import shutdown, storage
+from experiments.core import shutdown
 from experiments.core.console import share_terminal
 from experiments.core.errors import Interrupted
+from experiments.core.json_values import JsonObject
 
 
-def work(folder: Path) -> None:
-    order = json.loads((folder / "order.json").read_text())
+def work(order: JsonObject, replies: int) -> None:
     sys.path[:] = order["path"]  # a launcher may have changed the folder from which a user's task imports
     sys.orig_argv[:] = order["command"]  # which the run records
     if order["cores"]:
@@ -29,20 +30,24 @@ def work(folder: Path) -> None:
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # so that the peak of memory is this job's
     share_terminal(order["prefix"])
-    reply: dict[str, str] = {}
 
     def tell(**news: str) -> None:
-        reply.update(news)
-        if folder.exists():
-            storage.write_json(str(folder / "reply.json"), reply)
+        with suppress(BrokenPipeError):  # the sweep has been killed, and the job must still save
+            os.write(replies, f"{json.dumps(news)}\n".encode())
 
     from experiments.modes import runner
     from experiments.modes.train import train
+    from experiments.runs.identity import Stage
 
     try:
         config = validate(order["config"])
         if config.needs.trains:
-            train(config, in_sweep=True, on_located=lambda run: tell(run=run.path))
+            train(
+                config,
+                in_sweep=True,
+                stage=Stage(**order["stage"]),
+                on_located=lambda run: tell(run=run.path),
+            )
         else:
             runner.run_and_print(config)
     except Exception as error:
@@ -50,28 +55,28 @@ def work(folder: Path) -> None:
         raise
 
 
-def serve(answers: int) -> int:
-    """A blank line asks it to do its imports ahead."""
-    lines: queue.Queue[str] = queue.Queue()
+def serve(replies: int) -> int:
+    """An empty order asks it to do its imports ahead."""
+    lines: queue.Queue[bytes] = queue.Queue()
 
     def listen() -> None:
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as orders:
             for line in orders:
-                lines.put(line.decode().removesuffix("\n"))
+                lines.put(line)
         os.kill(os.getpid(), signal.SIGTERM)  # nobody is waiting for us any more
 
-    os.set_inheritable(answers, False)
+    os.set_inheritable(replies, False)
     threading.Thread(target=listen, daemon=True).start()
     with suppress(KeyboardInterrupt, BrokenPipeError):  # between jobs, there is nothing to save or to say
         while True:
-            if not (folder := lines.get()):
+            if not (order := json.loads(lines.get())):
                 import experiments.modes.learners
                 import experiments.modes.stages  # noqa: F401
-            elif status := shutdown.status_of(partial(work, Path(folder))):
+            elif status := shutdown.status_of(partial(work, order, replies)):
                 return status
             else:
                 sys.stdout.flush()
-                os.write(answers, b"\n")
+                os.write(replies, b"\n")
                 gc.collect()
     return Interrupted.exit_status
 

@@ -1,0 +1,40 @@
+"""Composes the configs of many jobs, of which most differ only in plain values."""
+
+import functools
+from collections.abc import Sequence
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+from experiments.commands import composition
+from experiments.sweeps.jobs import Job
+
+
+class Composer:
+    """Hydra takes a sixth of a second for a job, so it is asked once for each choice of groups and keys."""
+
+    def __init__(self, loader: ConfigLoader, sweep_config: DictConfig) -> None:
+        self._loader, self._sweep_config = loader, sweep_config
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self.parse = functools.cache(OverridesParser.create(config_loader=loader).parse_override)
+
+    def job(self, overrides: Sequence[str], name: str = "") -> Job:
+        values = {}  # by position, the overrides that only put a value into the composed config
+        for position, override in enumerate(map(self.parse, overrides)):
+            if override.is_delete() or isinstance(override.value(), dict):  # it may undo earlier ones
+                values.clear()
+            elif _is_value(override.key_or_group):
+                values[position] = override
+        template = tuple(text.partition("=")[0] if i in values else text for i, text in enumerate(overrides))
+        if template not in self._composed:
+            self._composed[template] = self._loader.load_sweep_config(self._sweep_config, list(overrides))
+        composed = self._composed[template]
+        for override in values.values():
+            OmegaConf.update(composed, override.key_or_group, override.value(), merge=False)
+        return Job(overrides, composition.to_config(composed, composed.hydra), name)
+
+
+def _is_value(key: str) -> bool:
+    """A key without a dot may be a group, and Hydra's own keys may change where it finds groups."""
+    return key == "seed" or ("." in key and not key.startswith("hydra"))

@@ -1,0 +1,93 @@
+"""Carries a composed job through Hydra's launcher, and runs it in a worker wherever it arrives."""
+
+import copy
+import functools
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import asdict
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from experiments.commands.overrides import as_typed
+from experiments.core import processes
+from experiments.core.console import log, start_logging
+from experiments.core.errors import Interrupted
+from experiments.core.json_values import Json
+from experiments.sweeps import progress, slots, worker_pool
+from experiments.sweeps.jobs import Job, Outcome
+
+ORDER = "hydra.order="  # launchers leave overrides of `hydra.` out of their logs
+
+interrupted = threading.Event()  # once set, jobs that have not begun are not begun
+
+
+def launcher_arguments(job: Job) -> list[str]:
+    """A launcher takes only overrides, so the last of them holds the whole job."""
+    order = {"job": as_typed(job.overrides), "config": job.config.as_dict(), "stage": asdict(job.stage)}
+    origin = {"sweep": processes.describe_self(), "command": sys.orig_argv}
+    return [*job.overrides, ORDER + json.dumps(order | origin)]
+
+
+class OrderLoader:
+    """Takes the place of Hydra's config loader, with which a launcher would compose the job again."""
+
+    def load_sweep_config(self, sweep_config: DictConfig, arguments: list[str]) -> DictConfig:
+        config = copy.deepcopy(sweep_config)
+        # In bytes, OmegaConf looks for no interpolations.
+        OmegaConf.update(config, "order", arguments[-1].removeprefix(ORDER).encode(), force_add=True)
+        return config
+
+
+def run_job(loaded: DictConfig) -> Outcome:
+    """What a launcher calls, with the config that `OrderLoader` gave it."""
+    order, hydra_node = json.loads(loaded.order), HydraConfig.get()
+    start_logging()
+    _end_with(**order["sweep"])
+    if interrupted.is_set():
+        return Outcome(order["job"], Interrupted.exit_status)
+    number, strategy = hydra_node.job.num + 1, order["config"]["strategy"]
+    with slots.claim(hydra_node) as slot:
+        log.info("\nJob %d: %s", number, order["job"])
+        began = time.time()
+        order |= {"cores": slot.cores, "prefix": f"[{number}] " if slot.cores else "", "path": sys.path}
+        worker = worker_pool.take(slot.environment, (strategy, slot.cores))
+        try:
+            status = worker.run(order)
+        except KeyboardInterrupt:
+            interrupted.set()
+            status = worker.stop()
+        reply = worker.reply
+        # A GPU of a shared machine and a TPU must be free for whichever process gets the next job.
+        if status or interrupted.is_set() or slot.gpu or strategy["name"] in ("tpu", "multi_worker"):
+            worker.kill()
+        else:
+            worker_pool.keep(worker)
+    if status < 0:
+        reply["message"] = f"Killed by {signal.Signals(-status).name}."
+        if status == -signal.SIGKILL:
+            reply["message"] += " The machine may have run out of memory: try trainer.accumulate=2."
+        status = 1
+    if status == Interrupted.exit_status or (status and interrupted.is_set()):
+        return Outcome(order["job"], Interrupted.exit_status, **reply)
+    if status:
+        log.error("Job %d failed, and the sweep goes on: %s", number, reply.get("message", ""))
+    progress.finished(hydra_node.sweep.dir, hydra_node.job.num, time.time() - began)
+    return Outcome(order["job"], status, **reply)
+
+
+@functools.cache
+def _end_with(**sweep: Json) -> None:
+    """Ends this process of a launcher if the sweep is killed. Its job then saves, and stops too."""
+
+    def watch() -> None:
+        while processes.is_alive(sweep):
+            time.sleep(0.5)
+        os._exit(Interrupted.exit_status)
+
+    if processes.is_visible(sweep) and sweep["pid"] != os.getpid():
+        threading.Thread(target=watch, daemon=True).start()
