@@ -14,28 +14,20 @@ import experiments
 from experiments import UserError
 from experiments.core import escaping
 from experiments.datasets.examples import Skipped
+from experiments.runs.folder import Run
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import SCORE, Labels
 from experiments.tasks.text_labels.numbers import parse_score
 from experiments.tasks.text_labels.scorer import ClassScorer
 
-from support import (
-    SAMPLES,
-    examples_of,
-    fitted_to_data,
-    jsonl,
-    only_run,
-    run_command,
-    scalars,
-    task_for,
-)
+from support import SAMPLES, examples_of, fitted_to_data, jsonl, scalars, task_for
 
 
 def gold_of(toy, path, *overrides):
     task = task_for(*toy, "task=classify", f"data.train={path}", "data.holdout=0", *overrides)
     labels = fitted_to_data(task).scorer.labels
     return [
-        kind_of(labels).gold(each.label, "") for each in examples_of(task) if not isinstance(each, Skipped)
+        kind_of(labels).gold_of(example) for example in examples_of(task) if not isinstance(example, Skipped)
     ]
 
 
@@ -80,7 +72,7 @@ def test_labels_are_read_as_they_were_meant(toy, tmp_path, kind, labels, expecte
     ],
 )
 def test_what_cannot_be_learnt_from_is_explained(toy, tmp_path, monkeypatch, labels, overrides, message):
-    monkeypatch.setattr("experiments.tasks.classify.task.MAX_CLASSES", 4)
+    monkeypatch.setattr("experiments.tasks.classify.plausibility.MAX_CLASSES", 4)
     with pytest.raises(UserError, match=message):
         gold_of(toy, table(tmp_path, *labels), *overrides.split())
 
@@ -110,13 +102,64 @@ def test_an_evaluation_label_unseen_in_training_names_its_line(run, tmp_path):
     assert not (tmp_path / "outputs").exists()
 
 
-def test_prediction_ignores_whatever_is_in_the_label_column(run, tmp_path):
-    trained = run("trainer.steps=0").run
-    new = f"data.test={table(tmp_path, '?', 'billing', '')}"
-    [written] = experiments.run(
-        "mode=predict", f"run={trained}", new, f"output={tmp_path}/new.jsonl"
-    ).details["files"]
-    assert [sorted(row) for row in jsonl(written)] == [["id", "label", "probabilities"]] * 3
+def test_a_training_file_in_capitals_is_reported_as_trained_on(run, tmp_path):
+    texts = [f"the parcel {number} is late" for number in range(12)]
+    copies = [*map(str.upper, texts[:6]), *(f" {text}".replace(" ", "  ") for text in texts[6:10]), "another"]
+    for name, rows in {"train.csv": texts, "eval.csv": copies}.items():
+        lines = (f"{text},{'ab'[number % 2]}\n" for number, text in enumerate(rows))
+        (tmp_path / name).write_text("text,label\n" + "".join(lines))
+    trained = run(
+        f"task=classify data.train={tmp_path}/train.csv data.eval={tmp_path}/eval.csv trainer.steps=1"
+    )
+    again = experiments.run("mode=eval", f"run={trained.run}", f"data.eval={tmp_path}/eval.csv")
+    for result in (trained, again):
+        account = result.details["accounts"]["eval"]
+        assert (account["examples"], account["trained_on"]) == (11, 10)
+
+    # Prediction ignores whatever is in the label column.
+    new = f"data.test={table(tmp_path, '?', 'a', '')}"
+    experiments.run("mode=predict", f"run={trained.run}", new, f"output={tmp_path}/new.jsonl")
+    assert [sorted(row) for row in jsonl(tmp_path / "new.jsonl")] == [["id", "label", "probabilities"]] * 3
+
+
+def scored(folder, gold, predicted):
+    """Both are rows of `id:label`. A gold row without a label is skipped."""
+    (folder / "gold.csv").write_text(
+        "id,label,text\n" + "".join(f"{row.replace(':', ',')},a text\n" for row in gold.split())
+    )
+    (folder / "mine.csv").write_text("id,label\n" + "\n".join(predicted.replace(":", ",").split()))
+    files = f"data.eval={folder}/gold.csv", f"predictions={folder}/mine.csv"
+    return experiments.run("mode=score", "task=classify", *files).eval
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted"),
+    [
+        pytest.param("1:a 2:b 3:c 4:a", "4:b 3:c 9:a 2:b 1:a", id="in another order"),
+        pytest.param("1:a 1:b 2:c 3:a", "3:b 2:c 1:a 1:b", id="repeated, in another order"),
+        pytest.param(":a :b 2:c 3:a", "2:c 3:b :a :b", id="blank, in another order"),
+        pytest.param("1:a 1: 1:b : :c :a", "1:a 1:c 1:b :a :c :b", id="repeated, beside skipped rows"),
+        pytest.param(":a :b :c :a", "0:a 1:b 2:c 3:b", id="blank, and numbered by the file"),
+    ],
+)
+def test_a_file_of_predictions_is_matched_with_its_rows(tmp_path, gold, predicted):
+    scores = scored(tmp_path, gold, predicted)
+    recalls = {name: figures["recall"] for name, figures in scores["per_class"].items()}
+    assert (scores["examples"], recalls) == (4, {"a": 0.5, "b": 1, "c": 1})
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "message"),
+    [
+        ("1:a 2:b", "1:a 3:b", "has 0 predictions with the id '2', and the gold has 1"),
+        ("1:a 2:b", "1:a 2:b 2:a", "has 2 predictions with the id '2', and the gold has 1"),
+        ("1:a 1:b 2:a", "1:a 2:b 2:a", "has 1 predictions with the id '1', and the gold has 2"),
+        (":a :b :a", "0:a 1:b", "has 2 predictions, and the gold has 3"),
+    ],
+)
+def test_predictions_that_cannot_be_matched_are_refused(tmp_path, gold, predicted, message):
+    with pytest.raises(UserError, match=message):
+        scored(tmp_path, gold, predicted)
 
 
 def test_a_folder_per_class_also_inside_an_archive(toy, tmp_path):
@@ -186,7 +229,8 @@ def test_class_weights_move_predictions_towards_the_rare_class(run, tmp_path):
         )
 
 
-def test_a_messy_table_through_the_real_commands(command, tmp_path):
+def test_a_messy_table_from_training_to_scoring(run, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
     names = {
         "account": "=cmd|' /C calc'!A0",
         "billing": "<b>${oc.env:HOME}</b>",
@@ -199,7 +243,8 @@ def test_a_messy_table_through_the_real_commands(command, tmp_path):
     with open(tmp_path / "données (1).csv", "w", newline="", encoding="utf-8-sig") as file:
         csv.writer(file, delimiter=";").writerows([["Export"], [], ["Id", "Corps é [1]", "2024"], *rows])
     settings = ["data.train=données (1).csv", "task.text=corps é [1]", "task.label=2024", "tag=../a b"]
-    errors = command("task=classify trainer.steps=2 task.max_length=12", *settings).stderr
+    result = run("task=classify trainer.steps=2 task.max_length=12", *settings)
+    errors = "".join(capfd.readouterr())
     for report in (
         "skipped 1 rows without text",
         "line 125",
@@ -210,7 +255,7 @@ def test_a_messy_table_through_the_real_commands(command, tmp_path):
     ):
         assert report in errors
     assert "\x1b" not in errors
-    run = only_run(tmp_path)
+    run = Run(result.run)
     assert re.fullmatch(r"[A-Za-z0-9._-]+", Path(run.path).name)
     assert {
         label: each["examples"] for label, each in run.result()["eval"]["per_class"].items()
@@ -218,13 +263,12 @@ def test_a_messy_table_through_the_real_commands(command, tmp_path):
     assert b"<b>" not in scalars(run.path)["eval/confusion_matrix"][0][1]
 
     own = Path(run.file("predictions/eval.csv")).read_bytes()
-    run_command(
-        "mode=predict", f"run={run.path}", "data.test=données (1).csv", "output=out put.csv", cwd=tmp_path
-    )
+    experiments.run("mode=predict", f"run={run.path}", "data.test=données (1).csv", "output=out put.csv")
     with open(tmp_path / "out put.csv") as file:
         written = list(csv.DictReader(file))
     assert [row["id"] for row in written] == [row[0] for row in rows]
     assert not any(cell.startswith("=") for row in written for cell in row.values())
+    assert "'=cmd" in Path(run.file("predictions/eval.csv")).read_text()  # as a gold label
     assert all(
         sum(float(v) for k, v in row.items() if k.startswith("probability_")) == pytest.approx(1, abs=1e-5)
         for row in written
@@ -240,10 +284,8 @@ def test_a_messy_table_through_the_real_commands(command, tmp_path):
     whole = [f"run={run.path}", f"data.eval={tmp_path}/données (1).csv"]
     evaluated = experiments.run("mode=eval", *whole).eval
     assert evaluated["examples"] == 150
-    assert (
-        experiments.run("mode=score", *whole, f"predictions={tmp_path}/out put.csv").eval.items()
-        <= evaluated.items()
-    )
+    del evaluated["loss"]
+    assert experiments.run("mode=score", *whole, f"predictions={tmp_path}/out put.csv").eval == evaluated
 
 
 @pytest.mark.parametrize(("kind", "metric"), [("regression", "pearson"), ("multilabel", "macro_f1")])

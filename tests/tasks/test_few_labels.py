@@ -20,7 +20,6 @@ from experiments.tasks.text_labels import metrics
 from experiments.tasks.text_labels.head_fitting import HeadFitting
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
-from experiments.tasks.text_labels.pool_fitting import PoolFitting, where_it_helps
 
 from server_client import post, served
 from support import SAMPLES, jsonl
@@ -109,7 +108,7 @@ def test_scored_texts_stay_out_of_the_pool_and_an_edit_makes_a_new_run(run, tmp_
 
 
 def test_any_classifier_suggests_its_least_sure_rows(run, tmp_path):
-    result = run("task=classify data=sample trainer.steps=2")
+    result = run("task=classify data=sample trainer.steps=1")
     pile = write_rows(
         tmp_path / "pile.csv", [*TICKETS, *({**row, "text": row["text"] + " ok"} for row in TICKETS)]
     )
@@ -167,7 +166,7 @@ def clusters(sizes, random, spread=0.35):
 
 def fitting_of(vectors, classes, folds=()):
     kind = kind_of(Labels("classes", list("abcd")))
-    return HeadFitting(kind, vectors, classes[:, None].astype(np.float32), None, folds)
+    return HeadFitting(kind, vectors, classes[:, None].astype(np.float32), folds)
 
 
 @pytest.mark.parametrize("sizes", [[200] * 4, [500, 200, 60, 40]], ids=["even", "skewed"])
@@ -176,10 +175,8 @@ def test_unlabelled_texts_mend_poor_names(sizes):
     fitting = fitting_of(*clusters([1] * 4, random, 0.25))
     vectors, classes = clusters(sizes, random, 0.25)
     before = fitting.nearest_mean()
-    after, _, _ = where_it_helps(PoolFitting(fitting, clusters(sizes, random, 0.25)[0]), before, 0, None)
-    accuracy = [
-        ((vectors @ kernel + bias).argmax(axis=1) == classes).mean() for kernel, bias in (before, after)
-    ]
+    after = fitting.with_pool(before, clusters(sizes, random, 0.25)[0])
+    accuracy = [(head.layer(vectors).argmax(axis=1) == classes).mean() for head in (before, after)]
     assert accuracy[1] > accuracy[0] + 0.03
 
 
@@ -187,13 +184,13 @@ def test_a_pool_that_does_not_help_is_left_out():
     random = np.random.default_rng(0)
     fold = np.arange(400) % 5
     fitting = fitting_of(*clusters([100] * 4, random, 0.1), [(fold != n, fold == n) for n in range(5)])
-    head, strength = fitting.fitted()
+    head = fitting.fitted()
     for pool, verdict in (
         (clusters([0] * 8 + [400], random)[0], "would take"),
         (fitting.vectors[:20], "too few"),
     ):
-        chosen, _, said = where_it_helps(PoolFitting(fitting, pool), head, strength, None)
-        assert chosen is head and verdict in said
+        chosen = fitting.with_pool(head, pool)
+        assert chosen.layer is head.layer and verdict in chosen.verdict
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -210,7 +207,9 @@ def test_the_threshold_gets_the_most_rows_right(seed):
     assert right(metrics.best_refusal(probabilities, gold, 2)) == max(map(right, np.arange(0.05, 1, 0.1)))
 
 
-def test_no_class_is_applied_everywhere(run, tmp_path):
+@pytest.fixture
+def refusing(run, tmp_path):
+    """A run with a threshold for no class, and the rows that it was chosen on."""
     strays = [
         {**TICKETS[0], "text": f"{word} {word} zebra", "label": "Other"} for word in "abcdefghijklmnopqrst"
     ]
@@ -218,8 +217,13 @@ def test_no_class_is_applied_everywhere(run, tmp_path):
     scored = write_rows(tmp_path / "scored.csv", rows)
     result = run(
         f"task=classify data.train={SAMPLES}/tickets/train.csv data.eval={scored} task.no_class=other "
-        "trainer.steps=40 trainer.eval_every=40 optimizer.lr=0.01 export=true"
+        "trainer.steps=40 trainer.eval_every=40 optimizer.lr=0.01"
     )
+    return result, rows
+
+
+def test_no_class_is_applied_and_scored(refusing):
+    result, rows = refusing
     stored = jsonl(f"{result.run}/predictions/eval.jsonl")
     labels = [each["label"] for each in stored]
     sure = [max(own for name, own in each["probabilities"].items() if name != "other") for each in stored]
@@ -229,19 +233,28 @@ def test_no_class_is_applied_everywhere(run, tmp_path):
     )
     assert result.eval["no_class_recall"] == labels[-20:].count("other") / 20
     assert result.eval["no_class_auroc"] == pytest.approx(
-        roc_auc_score([row not in strays for row in rows], sure)
+        roc_auc_score([row["label"] != "Other" for row in rows], sure)
     )
     assert "thresholds were chosen" in "".join(result.details["accounts"]["eval"]["caveats"])
-    texts = [row["text"] for row in rows]
-    [onnx] = experiments.run("mode=export", f"run={result.run}", "export_format=onnx").details["folders"]
-    for folder in (result.run, onnx, f"{result.run}/export/huggingface"):
-        assert [each["label"] for each in experiments.load(folder).predict(texts)] == labels
-    saved = tf.saved_model.load(f"{result.run}/export/saved_model/1")
-    assert [
-        each.decode()
-        for each in saved.signatures["serving_default"](text=tf.constant(texts))["label"].numpy()
-    ] == labels
-    with served(onnx) as (address, _):
-        assert [each[0]["label"] for each in post(address, {"inputs": texts})[1]] == labels
+    answers = experiments.load(result.run).predict([row["text"] for row in rows])
+    assert [answer["label"] for answer in answers] == labels
     report = experiments.run("mode=report", f"run={result.run}").details["files"][0]
     assert json.loads(Path(report).read_text())["scores"]["no_class_recall"] == result.eval["no_class_recall"]
+
+
+@pytest.mark.heavy
+def test_exports_and_the_server_apply_the_threshold_of_no_class(refusing):
+    result, rows = refusing
+    texts = [row["text"] for row in rows]
+    labels = [row["label"] for row in jsonl(f"{result.run}/predictions/eval.jsonl")]
+    [onnx], [hub], _ = (
+        experiments.run("mode=export", f"run={result.run}", f"export_format={name}").details["folders"]
+        for name in ("onnx", "huggingface", "saved_model")
+    )
+    for folder in (onnx, hub):
+        assert [answer["label"] for answer in experiments.load(folder).predict(texts)] == labels
+    model = tf.saved_model.load(f"{result.run}/export/saved_model/1")
+    answers = model.signatures["serving_default"](text=tf.constant(texts))["label"].numpy()
+    assert list(map(bytes.decode, answers)) == labels
+    with served(onnx) as (address, _):
+        assert [ranked[0]["label"] for ranked in post(address, {"inputs": texts})[1]] == labels

@@ -1,5 +1,6 @@
 """The fitted head, baselines, folds and thresholds."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from experiments.tasks.text_labels.head_fitting import HeadFitting
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
 
-from support import SAMPLES, jsonl, largest_gap, last_weights, scalars
+from support import SAMPLES, fitted_to_data, jsonl, largest_gap, last_weights, scalars, task_for
 
 FITTED = "task=classify data=sample task.head=mean task.head_init=fitted"
 
@@ -28,7 +29,7 @@ def test_the_fitted_layer_is_scikit_learns_model(classes):
     vectors = (random.normal(0.3, 0.2, (200, 8)) + 0.3 * np.eye(8)[targets]).astype(np.float32)
     kind = kind_of(Labels("classes", list("abcde")[: classes + 1]))
     folds = [(np.arange(200) >= 40, np.arange(200) < 40)]
-    (kernel, bias), strength = HeadFitting(kind, vectors, targets[:, None], None, folds).fitted()
+    (kernel, bias), strength, *_ = HeadFitting(kind, vectors, targets[:, None], folds).fitted()
     ours = np.exp(vectors @ kernel + bias)
     ours /= ours.sum(axis=1, keepdims=True)
     theirs = (
@@ -71,14 +72,33 @@ def test_frozen_folds_share_one_pass_and_are_pooled_into_one_row(run, tmp_path, 
     assert json.loads((tmp_path / "report/report.json").read_text())["examples"] == 120
 
 
-def test_with_few_rows_the_recipe_holds_none_out_and_is_set_beside_baselines(run, caplog):
-    result = run(
-        f"task=classify recipe=quick data.train={SAMPLES}/tickets/train.csv trainer.epochs=0"
-    ).details
-    assert "eval" not in result and result["cross_validation"]["examples"] == 120
+def test_with_few_rows_the_recipe_holds_none_out_and_is_set_beside_baselines(run, tmp_path):
+    with open(SAMPLES / "tickets/train.csv") as file:
+        rows = [(row["text"], row["label"]) for row in csv.DictReader(file)]
+    with open(tmp_path / "train.csv", "w", newline="") as file:  # with skipped rows, and ids that say nothing
+        messy = [row for pair in rows for row in (["", "skipped", ""], ["7", *pair])]
+        csv.writer(file).writerows([["id", "text", "label"], *messy])
+    result = run(f"task=classify recipe=quick data.train={tmp_path}/train.csv trainer.epochs=0").details
+    estimate = jsonl(f"{result['run']}/predictions/cross_validation.jsonl")
+    assert "eval" not in result and [row["gold"] for row in estimate] == [label for _, label in rows]
     assert result["baselines"]["majority"]["accuracy"] == 0.25
     assert result["baselines"]["tfidf"]["accuracy"] > 0.5 > result["cross_validation"]["accuracy"]
-    assert "is below that of TF-IDF" in caplog.text
+    assert "is below that of TF-IDF" in result["remarks"]["cross_validation"]["warning_below_baseline"]
+
+
+def test_tfidf_learns_again_when_only_a_description_changes(toy, tmp_path):
+    (tmp_path / "train.csv").write_text("text,label\nsome words,first\nsome words,second\n")
+    (tmp_path / "eval.csv").write_text("text,label\nzebra,first\nyak,second\n")
+    files = (
+        f"data.train={tmp_path}/train.csv",
+        f"data.eval={tmp_path}/eval.csv",
+        f"task.labels={tmp_path}/c.txt",
+    )
+    for first, second, accuracy in [("zebra", "yak", 1), ("yak", "zebra", 0)]:
+        (tmp_path / "c.txt").write_text(f"first\t{first}\nsecond\t{second}\n")
+        fitted = fitted_to_data(task_for(*toy, "task=classify", *files))
+        baselines = fitted.baselines("eval", {"macro_f1": 1.0}, fitted.scorer.metrics[0])
+        assert baselines.scores["tfidf"]["accuracy"] == accuracy
 
 
 def test_scores_are_fitted_too(run):

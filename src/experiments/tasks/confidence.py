@@ -10,9 +10,7 @@ from experiments.tasks.findings import Chart, Findings, Section
 
 PRECISIONS = (0.90, 0.95, 0.98, 0.99)
 BINS = 10
-FEWEST_ERRORS = (
-    3  # that the answered rows must have room for. With fewer, a precision cannot be told from chance
-)
+FEWEST_ERRORS = 3  # that the answered rows must have room for, to tell a precision from chance
 
 
 class Threshold(TypedDict):
@@ -52,20 +50,14 @@ def threshold_for(precision: float, confidence: np.ndarray, is_right: np.ndarray
 def review(confidence: Sequence[float], is_right: Sequence[bool], unit: str = "rows") -> Findings:
     sure, right = np.array(confidence, float), np.array(is_right, bool)
     bins = np.array_split(np.argsort(sure, kind="stable"), min(BINS, len(sure)))
-    claimed, found = ([float(each[own].mean()) for own in bins] for each in (sure, right))
-    error = sum(len(own) * abs(a - b) for own, a, b in zip(bins, claimed, found, strict=True)) / len(sure)
+    claimed, actual = ([float(values[rows].mean()) for rows in bins] for values in (sure, right))
+    error = sum(len(rows) * abs(a - b) for rows, a, b in zip(bins, claimed, actual, strict=True)) / len(sure)
     thresholds = [threshold_for(precision, sure, right) for precision in PRECISIONS]
     table: list[Sequence[object]] = [("precision", "abstain_below", "still answered", "at least", "note")]
-    for each in thresholds:
-        lowest = "" if each["lower_bound"] is None else f"{each['lower_bound']:.1%}"
+    for row in thresholds:
+        lowest = "" if row["lower_bound"] is None else f"{row['lower_bound']:.1%}"
         table.append(
-            (
-                f"{each['precision']:.0%}",
-                each["threshold"],
-                f"{each['coverage']:.1%}",
-                lowest,
-                each["warning"],
-            )
+            (f"{row['precision']:.0%}", row["threshold"], f"{row['coverage']:.1%}", lowest, row["warning"])
         )
     trust = Section(
         "When to trust it",
@@ -79,6 +71,6 @@ def review(confidence: Sequence[float], is_right: Sequence[bool], unit: str = "r
         f"The model's mean confidence is {sure.mean():.1%}, "
         f"and it is right for {right.mean():.1%} of the {unit}. "
         f"Each point is a tenth of them. On average a point lies {100 * error:.1f} points from the diagonal.",
-        charts=[Chart("confidence", "share that is right", {"model": (claimed, found)}, has_diagonal=True)],
+        charts=[Chart("confidence", "share that is right", {"model": (claimed, actual)}, has_diagonal=True)],
     )
     return Findings([trust, calibration], figures={"thresholds": thresholds, "calibration_error": error})

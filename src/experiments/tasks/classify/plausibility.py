@@ -1,33 +1,50 @@
 """Signs that a column of labels was not read as it was meant."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from experiments.core.errors import listing
-from experiments.tasks.text_labels.labels import Labels
+from experiments.core.console import log
+from experiments.core.errors import UserError, listing
+from experiments.tasks.text_labels.labels import MAX_CLASSES, Labels
 
 FEW_ROWS = 10  # too few to tell
+MAX_LONE_SHARE = 0.8  # of the rows that may have a label of their own
 
 
-def doubts(labels: Labels, rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """`rows` has each training row's labels. Every doubt names the key that would settle it."""
+def check(labels: Labels, rows: Sequence[Sequence[str]], where: str) -> None:
+    """`rows` has each training row's labels. Every error and warning names the key that would settle it."""
+    classes = len(labels.names)
+    advice = "Is task.label the right column? If it holds scores, add task.kind=regression."
+    if classes == 1 and labels.kind == "classes":
+        raise UserError(f"{where} has only one class, {listing(labels.names)}. Training needs at least two.")
+    if classes > MAX_CLASSES:
+        raise UserError(f"{where} has {classes:,} classes, more than the limit of {MAX_CLASSES:,}. {advice}")
+    if classes == len(rows) and labels.kind == "classes":
+        raise UserError(f"{where} has as many classes as rows ({classes:,}). {advice}")
+    counts = Counter(labels.find(name) for row in rows for name in row)
+    lone = sum(count == 1 for count in counts.values())
+    if len(rows) >= FEW_ROWS and lone > MAX_LONE_SHARE * len(rows):
+        raise UserError(
+            f"{where} looks like ids: {lone:,} of its {len(rows):,} rows have a label "
+            f"that no other has. {advice}"
+        )
     if joined := _joined(labels):
         name, mark = joined
         kind = "" if labels.kind == "multilabel" else "task.kind=multilabel "
-        yield (
+        log.warning(
             f"The label {name!r} looks like other labels joined by {mark!r}. "
             f"If it is, add {kind}task.separator='{mark}'."
         )
     if labels.kind != "multilabel" or len(rows) < FEW_ROWS:
         return
-    counts = Counter(index for row in rows for index in set(map(labels.find, row)))
-    if everywhere := [name for index, name in enumerate(labels.names) if counts[index] == len(rows)]:
-        yield (
-            f"Every row has the label {listing(everywhere)}, which makes the score too good. "
+    if everywhere := set.intersection(*(set(map(labels.find, row)) for row in rows)):
+        names = [name for index, name in enumerate(labels.names) if index in everywhere]
+        log.warning(
+            f"Every row has the label {listing(names)}, which makes the score too good. "
             "Check task.label and task.separator."
         )
     if not joined and all(len(row) < 2 for row in rows):
-        yield (
+        log.warning(
             "No row has two labels. If a cell holds several, name what stands between them with "
             "task.separator=. If not, task.kind=classes suits the data better."
         )

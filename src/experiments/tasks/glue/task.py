@@ -29,7 +29,7 @@ class GlueScorer(ClassScorer):
         if split.startswith("test"):
             name = SUBMISSION_NAMES.get((self._name, split), self._set.folder)
             formats[f"{name}.tsv"] = delimited(
-                ("index", "prediction"), lambda each: [(each["id"], self._submitted(each))], "\t"
+                ("index", "prediction"), lambda row: [(row["id"], self._submitted(row))], "\t"
             )
         return formats
 

@@ -1,4 +1,4 @@
-"""A classifier's settings, its examples and its predictions."""
+"""A classifier's examples and its predictions."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, TypedDict
@@ -31,7 +31,7 @@ Example = TextExample | TokenExample
 
 
 def text_of(example: Example) -> str:
-    """What two examples are equal by."""
+    """All that the model reads of it."""
     if isinstance(example, TokenExample):
         return str(example.tokens)
     return f"{example.text}\0{example.pair or ''}" if example.text or example.pair else ""

@@ -1,13 +1,14 @@
 """From texts and labels to a classifier's features."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 
-from experiments.core.json_values import Json
+from experiments.config.roles import cache_values
+from experiments.core.json_values import Json, JsonObject
 from experiments.datasets.examples import NO_ID, NO_TEXT, Encoded, Split
 from experiments.features.featurizer import Featurizer
-from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.text_labels import truncation
 from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample, text_of
@@ -18,100 +19,84 @@ NAME_COPIES = 2  # a label's name counts as so many rows
 LABEL_NAME = "made from labels' names"
 
 
+@dataclass
 class TextFeaturizer(Featurizer[Example]):
-    def __init__(
-        self,
-        backbone: Backbone,
-        settings: ClassificationSettings,
-        kind: Kind,
-        takes_pairs: bool,
-        prompt: str = "",
-    ) -> None:
-        self._prompt = prompt
-        self._backbone = backbone
-        self._settings = settings
-        self._kind = kind
-        self._takes_pairs = takes_pairs
-        self.layout = Layout((FIRST_SEGMENT_LENGTH, Field("targets", "float32", len(kind.targets(None)))))
+    backbone: Backbone
+    settings: ClassificationSettings
+    kind: Kind
+    takes_pairs: bool
+    prompt: str  # that the encoder expects before every text
+
+    def __post_init__(self) -> None:
+        self.layout = Layout(
+            (FIRST_SEGMENT_LENGTH, Field("targets", "float32", len(self.kind.targets(None))))
+        )
 
     def fingerprint(self) -> Json:
-        return [self.token_fingerprint, dataclasses.asdict(self._kind.labels)]
+        return [self.token_fingerprint, asdict(self.kind.labels)]
 
     @property
     def token_fingerprint(self) -> Json:
-        """Of all that decides a text's tokens."""
-        cutting = [self._settings.max_length, self._settings.eval_length, self._settings.keep]
-        return [self._backbone.token_fingerprint, self._takes_pairs, self._prompt, cutting]
+        """Of all that may decide a text's tokens."""
+        return [self.backbone.token_fingerprint, self.takes_pairs, self.prompt, cache_values(self.settings)]
 
     def added_examples(self) -> Sequence[Example]:
         """Each label's name and description as rows: `card_arrival` becomes "card arrival".
 
         A number says nothing.
         """
-        labels = self._kind.labels
-        if not (self._settings.label_names or labels.descriptions) or self._takes_pairs:
+        labels = self.kind.labels
+        if not (self.settings.label_names or labels.descriptions) or self.takes_pairs:
             return []
-        texts = {
-            name: re.sub(r"[\s_./-]+|(?<=[a-z])(?=[A-Z])", " ", name).strip() for name in self._kind.classes
-        }
-        worded = {
-            name: text
-            for name, text in texts.items()
-            if not re.fullmatch(r"(?i)(label|class)?[\d\s]*|.", text) and name != labels.no_class
-        }
-        rows = [*worded.items(), *((name, text) for name, text in labels.descriptions.items() if text)]
+        rows = []
+        for name in self.kind.classes:
+            text = re.sub(r"[\s_./-]+|(?<=[a-z])(?=[A-Z])", " ", name).strip()
+            if not re.fullmatch(r"(?i)(label|class)?[\d\s]*|.", text) and name != labels.no_class:
+                rows.append((name, text))
+        rows += [(name, text) for name, text in labels.descriptions.items() if text]
         return [TextExample(name, text, None, name, LABEL_NAME) for name, text in rows] * NAME_COPIES
 
     def featurize(self, examples: Sequence[Example], split: Split) -> Iterator[Encoded]:
-        max_length = self._settings.length_for(training=split.is_train)
-        tokenized = self._tokenized([each for each in examples if isinstance(each, TextExample)], max_length)
-        for example in examples:
-            if isinstance(example, TextExample):
-                encoded = self._encoded(*next(tokenized), text_of(example))
-                encoded.metadata |= {"was_suggested": True} if example.was_suggested else {}
-                yield encoded
-            else:
-                self._backbone.check_tokens(example.tokens, max_length, example.where)
-                yield self._encoded(example, 0, text_of(example))
-
-    def _tokenized(
-        self, examples: Sequence[TextExample], max_length: int
-    ) -> Iterator[tuple[TokenExample, int]]:
-        """Each with the number of tokens that were cut from it."""
-        tokenizer, keep = self._backbone.tokenizer, self._settings.keep
-        texts = tokenizer.encode([self._prompt + example.text for example in examples])
-        pairs = (
-            tokenizer.encode([each.pair or "" for each in examples])
-            if self._takes_pairs
-            else [[]] * len(texts)
+        max_length, tokenizer = self.settings.length_for(training=split.is_train), self.backbone.tokenizer
+        texts = [example for example in examples if isinstance(example, TextExample)]
+        firsts = iter(tokenizer.encode([self.prompt + example.text for example in texts]))
+        seconds = iter(
+            tokenizer.encode([example.pair or "" for example in texts]) if self.takes_pairs else ()
         )
-        between = tokenizer.between if self._takes_pairs else []
+        between = tokenizer.between if self.takes_pairs else []
         room = max_length - len(tokenizer.start + between + tokenizer.end)
-        for example, text, pair in zip(examples, texts, pairs, strict=True):
-            first, second = truncation.cut_pair(text, pair, room, keep)
+        for example in examples:
+            if isinstance(example, TokenExample):
+                self.backbone.check_tokens(example.tokens, max_length, example.where)
+                yield self._encoded(example, example.tokens, example.first_segment_length, 0)
+                continue
+            text, pair = next(firsts), next(seconds, [])
+            first, second = truncation.cut_pair(text, pair, room, self.settings.keep)
             tokens = tokenizer.start + first + between + second + tokenizer.end
-            second_segment = len(second) + len(tokenizer.end) if self._takes_pairs else 0
+            second_segment = len(second) + len(tokenizer.end) if self.takes_pairs else 0
             removed = len(text) + len(pair) - len(first) - len(second)
-            yield (
-                TokenExample(example.id, tokens, len(tokens) - second_segment, example.label, example.where),
-                removed,
-            )
+            yield self._encoded(example, tokens, len(tokens) - second_segment, removed)
 
-    def _encoded(self, example: TokenExample, removed: int, text: str) -> Encoded:
-        gold = None if example.label is None else self._kind.gold(example.label, example.where)
-        feature: Feature = {
-            "tokens": example.tokens,
-            "first_segment_length": [example.first_segment_length],
-            "targets": self._kind.targets(gold),
-        }
-        warnings = {"truncated": removed, NO_TEXT: not text, NO_ID: not example.id}
+    def metadata(self, example: Example) -> JsonObject:
+        """What a prediction has besides the model's answer."""
+        gold = {} if example.label is None else {"gold": self.kind.gold_of(example)}
+        return (
+            {"id": example.id}
+            | gold
+            | ({"was_suggested": True} if getattr(example, "was_suggested", False) else {})
+        )
+
+    def _encoded(self, example: Example, tokens: list[int], first_segment: int, removed: int) -> Encoded:
+        metadata = self.metadata(example)
+        gold = metadata.get("gold")
+        warnings = {"truncated": removed, NO_TEXT: not text_of(example), NO_ID: not example.id}
         warnings[LABEL_NAME] = example.where == LABEL_NAME
         return Encoded(
-            features=[feature],
-            metadata={"id": example.id} | ({} if gold is None else {"gold": gold}),
-            length=len(example.tokens) + removed,
+            [{"tokens": tokens, "first_segment_length": [first_segment], "targets": self.kind.targets(gold)}],
+            metadata,
+            length=len(tokens) + removed,
             labelled=gold is not None,
-            classes=[] if gold is None else self._kind.names_in(gold),
+            classes=[] if gold is None else self.kind.names_in(gold),
             warnings=[warning for warning, applies in warnings.items() if applies],
-            token_counts=self._backbone.tokenizer.count_tokens(example.tokens),
+            token_counts=self.backbone.tokenizer.count_tokens(tokens),
         )

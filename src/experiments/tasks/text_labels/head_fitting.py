@@ -1,18 +1,30 @@
-"""Fits a linear head on sentence vectors, with the regularisation that suits held-out rows best."""
+"""Fits a linear head on sentence vectors: of labelled rows, and of unlabelled texts where that helps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from experiments.tasks.text_labels.kinds import Kind, Weights
-from experiments.tasks.text_labels.linear import ABSENT, Linear, Solver
+from experiments.tasks.text_labels import spreading
+from experiments.tasks.text_labels.kinds import Kind
+from experiments.tasks.text_labels.linear import ABSENT, Linear, Solver, centred, logistic
 
 # scikit-learn's C for vectors of unit length, from the strongest regularisation to the weakest.
 # A still weaker one lowers the loss a little further, but gets fewer rows right.
 STRENGTHS = (0.3, 3.0, 30.0)
 COSINE_SCALE = 20.0  # as sentence encoders are trained with
 ENOUGH_HELD_OUT = 600  # rows to choose the strength by
+ENOUGH_TO_JUDGE = 200  # held-out rows to tell whether unlabelled texts help
+MIN_TEXTS_A_CLASS = 8  # unlabelled ones. With fewer, a text's neighbours are mostly of other classes
+GUESS_WEIGHT = 0.3  # of a guessed row beside a labelled one
+
+
+class FittedHead(NamedTuple):
+    layer: Linear
+    strength: float = 0.0
+    logits: np.ndarray | None = None  # each row's, from a head that has not seen it. NaN if none is held out
+    verdict: str = ""  # a sentence on the use of unlabelled texts
 
 
 @dataclass(frozen=True)
@@ -20,17 +32,15 @@ class HeadFitting:
     kind: Kind
     vectors: np.ndarray
     targets: np.ndarray  # as in the features
-    class_weights: Weights
-    folds: Sequence[tuple[np.ndarray, np.ndarray]]  # for each, which rows are trained on and which held out
+    folds: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # masks of the rows to learn from, and to hold out
 
-    def fitted(self) -> tuple[Linear, float]:
-        losses = np.zeros(len(STRENGTHS))
-        rows = 0
+    def fitted(self, with_logits: bool = False) -> FittedHead:
+        """With the regularisation that suits held-out rows best."""
+        losses, rows = np.zeros(len(STRENGTHS)), 0
         for kept, held_out in self.folds:
             solve = self._solver(kept)
             for index, strength in enumerate(STRENGTHS):
-                kernel, bias = solve(strength)
-                loss = self.kind.loss(self.vectors[held_out] @ kernel + bias, self.targets[held_out]).sum()
+                loss = self.kind.loss(solve(strength)(self.vectors[held_out]), self.targets[held_out]).sum()
                 losses[index] += loss
                 if held_out.sum() >= ENOUGH_HELD_OUT and index and loss > losses[index - 1]:
                     losses[index + 1 :] = np.inf  # the weaker ones are slow to solve, and worse still
@@ -38,33 +48,62 @@ class HeadFitting:
             if (rows := rows + held_out.sum()) >= ENOUGH_HELD_OUT:
                 break
         strength = STRENGTHS[int(losses.argmin())]
-        return self.solved(np.ones(len(self.vectors), bool), strength), strength
+        layer = self._solver(np.ones(len(self.vectors), bool))(strength)
+        return FittedHead(layer, strength, self._held_out_logits(strength) if with_logits else None)
 
-    def solved(self, rows: np.ndarray, strength: float) -> Linear:
-        return self._solver(rows)(strength)
-
-    def nearest_mean(self) -> Linear:
+    def nearest_mean(self) -> FittedHead:
         """For rows that only describe the classes: a text gets the one whose vector is closest to its own."""
         members = self.targets == np.arange(len(self.kind.classes))
         sums = self.vectors.T @ members
         kernel = COSINE_SCALE * sums / np.maximum(np.linalg.norm(sums, axis=0), 1e-9)
-        return Linear(kernel.astype(np.float32), np.where(members.any(axis=0), 0, ABSENT).astype(np.float32))
+        bias = np.where(members.any(axis=0), 0, ABSENT)
+        return FittedHead(Linear(kernel.astype(np.float32), bias.astype(np.float32)))
 
-    def held_out_logits(self, strength: float) -> np.ndarray:
-        """Each row's, from a model that has not seen it. NaN for a row that no fold holds out."""
+    def with_pool(self, head: FittedHead, pool: np.ndarray) -> FittedHead:
+        """The head after learning from the vectors of unlabelled texts too, if that makes it better."""
+        texts = f"the {len(pool):,} unlabelled texts"
+        if len(pool) < max(MIN_TEXTS_A_CLASS * len(self.kind.classes), 50):
+            return head._replace(verdict=f"Left out {texts}, which are too few to learn from.")
+        graph = spreading.neighbour_graph(np.vstack([self.vectors, pool]))
+
+        def improve(layer: Linear, rows: np.ndarray) -> Linear:
+            """`layer` has learnt from these labelled rows, and the new one sees no other row's label."""
+            known = (self.targets == np.arange(len(self.kind.classes))) & rows[:, None]
+            kept, guessed = spreading.guesses(graph, known, layer(pool))
+            classes = np.r_[self.targets[rows, 0].astype(int), guessed]
+            weights = np.r_[np.ones(rows.sum()), np.full(len(kept), GUESS_WEIGHT if self.folds else 1)]
+            return centred(
+                np.vstack([self.vectors[rows], pool[kept]]),
+                lambda vectors: logistic(
+                    vectors, classes, len(self.kind.classes), self.kind.weights, weights
+                ),
+            )(STRENGTHS[-1])
+
+        verdict, logits = f"Also learnt from {texts}.", head.logits
+        if sum(held_out.sum() for _, held_out in self.folds) >= ENOUGH_TO_JUDGE:
+            plain = self._held_out_logits(head.strength) if head.logits is None else head.logits
+            logits = self._held_out_logits(head.strength, improve)
+            before, after = self._accuracy(plain), self._accuracy(logits)
+            figures = f"the head's accuracy in folds from {before:.3f} to {after:.3f}"
+            if after <= before:
+                return head._replace(verdict=f"Left out {texts}, which would take {figures}.")
+            verdict = f"Also learnt from {texts}, which took {figures}."
+        elif logits is not None:
+            logits = self._held_out_logits(head.strength, improve)
+        return FittedHead(
+            improve(head.layer, np.ones(len(self.vectors), bool)), head.strength, logits, verdict
+        )
+
+    def _held_out_logits(
+        self, strength: float, improve: Callable[[Linear, np.ndarray], Linear] = lambda layer, _: layer
+    ) -> np.ndarray:
         logits = np.full((len(self.vectors), len(self.kind.labels.names)), np.nan, np.float32)
         for kept, held_out in self.folds:
-            kernel, bias = self.solved(kept, strength)
-            logits[held_out] = self.vectors[held_out] @ kernel + bias
+            logits[held_out] = improve(self._solver(kept)(strength), kept)(self.vectors[held_out])
         return logits
 
+    def _accuracy(self, logits: np.ndarray) -> float:
+        return float((logits.argmax(axis=1) == self.targets[:, 0])[~np.isnan(logits[:, 0])].mean())
+
     def _solver(self, rows: np.ndarray) -> Solver:
-        """Centring the vectors lets it end much sooner."""
-        center = self.vectors[rows].mean(axis=0)
-        centred = self.kind.solve(self.vectors[rows] - center, self.targets[rows], self.class_weights)
-
-        def solve(strength: float) -> Linear:
-            kernel, bias = centred(strength)
-            return Linear(kernel.astype(np.float32), (bias - center @ kernel).astype(np.float32))
-
-        return solve
+        return centred(self.vectors[rows], lambda vectors: self.kind.solver(vectors, self.targets[rows]))

@@ -6,26 +6,28 @@ The one exception is the loss that training uses, which needs TensorFlow and so 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, ClassVar
 
 import numpy as np
 
 from experiments.features.layout import Feature
 from experiments.readers.tables import Cell
 from experiments.tasks.text_labels import linear, metrics
-from experiments.tasks.text_labels.examples import ClassPrediction, Gold
+from experiments.tasks.text_labels.examples import ClassPrediction, Example, Gold
 from experiments.tasks.text_labels.label_cells import split_labels
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.numbers import parse_score
 
-Weights = Sequence[float] | None  # of the classes
+Weights = Sequence[float] | None
 
 
 @dataclass(frozen=True)
 class Kind(ABC):
     labels: Labels
     thresholds: Sequence[float] | None = None  # from which each of several labels applies. None means 0.5
+    weights: Weights = None  # of the classes, in training
 
     key: ClassVar[str]  # under which a prediction has its answer
     known_metrics: ClassVar[Mapping[str, metrics.Definition]]  # `task=classify` reports the first three
@@ -39,6 +41,9 @@ class Kind(ABC):
     @abstractmethod
     def gold(self, label: Gold, where: str) -> Gold:
         """A file's label under the names that we report."""
+
+    def gold_of(self, example: Example) -> Gold | None:
+        return None if example.label is None else self.gold(example.label, example.where)
 
     def parsed(self, cell: Cell, where: str) -> Gold:
         """A cell in a file of predictions, as such a label."""
@@ -71,14 +76,14 @@ class Kind(ABC):
         """For metrics: class numbers, `[examples, labels]` of booleans, or scores."""
 
     def gold_and_predicted(self, predictions: Sequence[ClassPrediction]) -> tuple[np.ndarray, np.ndarray]:
-        gold, predicted = (self.array([each.get(key) for each in predictions]) for key in ("gold", self.key))
+        gold, predicted = (self.array([row.get(key) for row in predictions]) for key in ("gold", self.key))
         return gold, predicted
 
     @abstractmethod
     def confidence(self, prediction: ClassPrediction) -> float | None: ...
 
-    def tuned(self, predictions: Sequence[ClassPrediction]) -> Self | None:
-        """With the thresholds that suit these predictions, if it has any."""
+    def best_thresholds(self, probabilities: np.ndarray, gold: np.ndarray) -> list[float] | None:
+        """Those that suit these rows, if it has any."""
         return None
 
     def margins(self, values: np.ndarray) -> np.ndarray:
@@ -94,7 +99,7 @@ class Kind(ABC):
         """Among these is the best constant answer by each of its metrics."""
 
     @abstractmethod
-    def solve(self, vectors: np.ndarray, targets: np.ndarray, weights: Weights) -> linear.Solver:
+    def solver(self, vectors: np.ndarray, targets: np.ndarray) -> linear.Solver:
         """A linear model, for each strength of regularisation that it is then given."""
 
     def _probabilities(self, values: np.ndarray) -> dict[str, float]:
@@ -119,15 +124,14 @@ class OneClass(Kind):
         return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return (
-            np.logaddexp.reduce(logits, axis=-1) - np.take_along_axis(logits, targets.astype(int), -1)[..., 0]
-        )
+        of_gold = np.take_along_axis(logits, targets.astype(int), -1)[..., 0]
+        return np.logaddexp.reduce(logits, axis=-1) - of_gold
 
     def answer(self, values: np.ndarray) -> ClassPrediction:
         return {"label": self.classes[int(values.argmax())], "probabilities": self._probabilities(values)}
 
     def array(self, answers: Sequence[str]) -> np.ndarray:
-        return np.array([self.labels.numbers[each] for each in answers])
+        return np.array([self.labels.numbers[name] for name in answers])
 
     def confidence(self, prediction: ClassPrediction) -> float:
         return prediction["probabilities"][prediction["label"]]
@@ -140,8 +144,8 @@ class OneClass(Kind):
         yield Counter(gold).most_common(1)[0][0]
         yield from self.classes[1:2]  # the one that `f1` is about
 
-    def solve(self, vectors: np.ndarray, targets: np.ndarray, weights: Weights) -> linear.Solver:
-        return linear.logistic(vectors, targets[:, 0].astype(int), len(self.classes), weights)
+    def solver(self, vectors: np.ndarray, targets: np.ndarray) -> linear.Solver:
+        return linear.logistic(vectors, targets[:, 0].astype(int), len(self.classes), self.weights)
 
 
 class ClassOrNone(OneClass):
@@ -158,21 +162,21 @@ class ClassOrNone(OneClass):
 
     def sureness(self, prediction: ClassPrediction) -> float:
         """The probability of the likeliest real class."""
-        return max(own for name, own in prediction["probabilities"].items() if name != self.labels.no_class)
+        return max(
+            chance for name, chance in prediction["probabilities"].items() if name != self.labels.no_class
+        )
 
     def confidence(self, prediction: ClassPrediction) -> float:
         sureness = self.sureness(prediction)
         return round(1 - sureness, 7) if prediction["label"] == self.labels.no_class else sureness
 
-    def tuned(self, predictions: Sequence[ClassPrediction]) -> Self:
-        probabilities = np.array([list(each["probabilities"].values()) for each in predictions])
-        gold = self.array([str(each["gold"]) for each in predictions])
+    def best_thresholds(self, probabilities: np.ndarray, gold: np.ndarray) -> list[float]:
         threshold = metrics.best_refusal(probabilities, gold, self.none)
-        return replace(self, thresholds=[threshold * (name != self.labels.no_class) for name in self.classes])
+        return [threshold * (name != self.labels.no_class) for name in self.classes]
 
     def details(self, predictions: Sequence[ClassPrediction]) -> dict[str, float]:
         gold, predicted = self.gold_and_predicted(predictions)
-        sureness = [self.sureness(each) for each in predictions if "probabilities" in each]
+        sureness = [self.sureness(row) for row in predictions if "probabilities" in row]
         return metrics.of_refusals(gold, predicted, self.none, sureness)
 
 
@@ -182,7 +186,7 @@ class SeveralLabels(Kind):
 
     def gold(self, label: Gold, where: str) -> Gold:
         numbers = {
-            self.labels.index(each, where) for each in (label if isinstance(label, list) else [str(label)])
+            self.labels.index(name, where) for name in (label if isinstance(label, list) else [str(label)])
         }
         return [self.classes[number] for number in sorted(numbers)]
 
@@ -202,42 +206,38 @@ class SeveralLabels(Kind):
         return np.logaddexp(0, np.where(targets > 0, -logits, logits)).mean(axis=-1)
 
     def answer(self, values: np.ndarray) -> ClassPrediction:
-        applying = np.flatnonzero(values.astype(float).round(7) >= (self.thresholds or 0.5)).tolist()
+        applies = values.astype(float).round(7) >= (self.thresholds or 0.5)
         return {
-            "labels": [self.classes[each] for each in applying],
+            "labels": list(compress(self.classes, applies.tolist())),
             "probabilities": self._probabilities(values),
         }
 
     def array(self, answers: Sequence[list[str]]) -> np.ndarray:
-        found = np.zeros((len(answers), len(self.classes)), bool)
+        applies = np.zeros((len(answers), len(self.classes)), bool)
         for row, names in enumerate(answers):
-            found[row, [self.labels.numbers[name] for name in names]] = True
-        return found
+            applies[row, [self.labels.numbers[name] for name in names]] = True
+        return applies
 
     def confidence(self, prediction: ClassPrediction) -> float:
         """That of the least certain decision."""
-        given = prediction["labels"]
-        return min(
-            own if name in given else round(1 - own, 7) for name, own in prediction["probabilities"].items()
-        )
+        given, chances = prediction["labels"], prediction["probabilities"].items()
+        return min(chance if name in given else round(1 - chance, 7) for name, chance in chances)
 
-    def tuned(self, predictions: Sequence[ClassPrediction]) -> Self:
-        probabilities = np.array([list(each["probabilities"].values()) for each in predictions])
-        gold = self.array([each.get("gold") for each in predictions])  # type: ignore[misc]
-        return replace(self, thresholds=list(map(metrics.best_threshold, probabilities.T, gold.T)))
+    def best_thresholds(self, probabilities: np.ndarray, gold: np.ndarray) -> list[float]:
+        return list(map(metrics.best_threshold, probabilities.T, gold.T))
 
     def constants(self, gold: Sequence[list[str]]) -> Iterator[Gold]:
         """The commonest set for accuracy, all labels for macro-F1, and the commonest few for micro-F1."""
         yield list(Counter(map(tuple, gold)).most_common(1)[0][0])
-        ranked = Counter(name for each in gold for name in each).most_common()
+        ranked = Counter(name for names in gold for name in names).most_common()
         yield [name for name, _ in ranked]
         if ranked:
             hits = np.cumsum([count for _, count in ranked])
             micro_f1 = hits / (hits[-1] + len(gold) * np.arange(1, len(ranked) + 1))
             yield [name for name, _ in ranked[: micro_f1.argmax() + 1]]
 
-    def solve(self, vectors: np.ndarray, targets: np.ndarray, weights: Weights) -> linear.Solver:
-        return linear.one_for_each_label(vectors, targets, weights)
+    def solver(self, vectors: np.ndarray, targets: np.ndarray) -> linear.Solver:
+        return linear.one_for_each_label(vectors, targets, self.weights)
 
 
 class Score(Kind):
@@ -275,12 +275,12 @@ class Score(Kind):
     def constants(self, gold: Sequence[float]) -> Iterator[Gold]:
         yield float(np.mean(gold))
 
-    def solve(self, vectors: np.ndarray, targets: np.ndarray, weights: Weights) -> linear.Solver:
+    def solver(self, vectors: np.ndarray, targets: np.ndarray) -> linear.Solver:
         return linear.ridge(vectors, targets)
 
 
 KINDS: dict[str, type[Kind]] = {"classes": OneClass, "multilabel": SeveralLabels, "regression": Score}
 
 
-def kind_of(labels: Labels, thresholds: Sequence[float] | None = None) -> Kind:
-    return (ClassOrNone if labels.no_class else KINDS[labels.kind])(labels, thresholds)
+def kind_of(labels: Labels, thresholds: Sequence[float] | None = None, weights: Weights = None) -> Kind:
+    return (ClassOrNone if labels.no_class else KINDS[labels.kind])(labels, thresholds, weights)

@@ -47,7 +47,7 @@ class Labels:
 
     @cached_property
     def _indices(self) -> dict[str, int]:
-        # The first release took a cell such as `["billing"]` for the name of a class.
+        # A stored class may be named like a list, as `["billing"]`, and its one item must still find it.
         unwrapped = {
             label_key(items[0]): index
             for index, name in enumerate(self.names)

@@ -13,8 +13,23 @@ class Linear(NamedTuple):
     kernel: np.ndarray
     bias: np.ndarray
 
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.kernel + self.bias
+
 
 Solver = Callable[[float], Linear]  # from scikit-learn's C. Each solution starts from the one before
+
+
+def centred(vectors: np.ndarray, solver_for: Callable[[np.ndarray], Solver]) -> Solver:
+    """The same model, solved on vectors around zero, where the solver ends much sooner."""
+    center = vectors.mean(axis=0)
+    solver = solver_for(vectors - center)
+
+    def solve(strength: float) -> Linear:
+        kernel, bias = solver(strength)
+        return Linear(kernel.astype(np.float32), (bias - center @ kernel).astype(np.float32))
+
+    return solve
 
 
 def ridge(vectors: np.ndarray, targets: np.ndarray) -> Solver:
@@ -65,7 +80,7 @@ def one_for_each_label(vectors: np.ndarray, targets: np.ndarray, weights: Sequen
     ]
 
     def solve(strength: float) -> Linear:
-        kernels, biases = zip(*(each(strength) for each in solvers), strict=True)
+        kernels, biases = zip(*(solver(strength) for solver in solvers), strict=True)
         return Linear(np.hstack(list(map(np.diff, kernels))), np.hstack(list(map(np.diff, biases))))
 
     return solve

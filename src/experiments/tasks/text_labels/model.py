@@ -10,7 +10,7 @@ from experiments.models.encoder import Encoder
 from experiments.models.losses import ChoiceLoss, plain
 from experiments.models.packing import Packing
 from experiments.tasks.text_labels.heads import MeanHead
-from experiments.tasks.text_labels.kinds import ClassOrNone, Kind, OneClass, Score, SeveralLabels, Weights
+from experiments.tasks.text_labels.kinds import Kind, Weights
 
 Head = Callable[[Encoder, Packing, Dropout], Tensor]
 
@@ -37,23 +37,16 @@ def _of_score(logits: Tensor, targets: Tensor, weights: Weights, of_choice: Choi
 
 # Each kind's `loss` and `values`, in TensorFlow.
 IN_GRAPH = {
-    OneClass: (_of_class, tf.nn.softmax),
-    ClassOrNone: (_of_class, tf.nn.softmax),
-    SeveralLabels: (_of_labels, tf.sigmoid),
-    Score: (_of_score, tf.identity),
+    "classes": (_of_class, tf.nn.softmax),
+    "multilabel": (_of_labels, tf.sigmoid),
+    "regression": (_of_score, tf.identity),
 }
 
 
 class Classifier:
-    def __init__(
-        self, encoder: Encoder, head: Head, kind: Kind, class_weights: Weights, of_choice: ChoiceLoss
-    ) -> None:
-        self._of_choice = of_choice
-        self._encoder = encoder
-        self._head = head
-        self._kind = kind
-        self._class_weights = class_weights
-        self._loss, self._values = IN_GRAPH[type(kind)]
+    def __init__(self, encoder: Encoder, head: Head, kind: Kind, of_choice: ChoiceLoss) -> None:
+        self._encoder, self._head, self._kind, self._of_choice = encoder, head, kind, of_choice
+        self._loss, self._values = IN_GRAPH[kind.labels.kind]
         self.logged: Sequence[str] = ("loss", "accuracy") if kind.is_exclusive else ("loss",)
 
     def logits(self, batch: Batch, dropout: Dropout) -> Tensor:
@@ -66,7 +59,7 @@ class Classifier:
 
     def losses(self, batch: Batch, dropout: Dropout) -> dict[str, Tensor]:
         logits, targets = self.logits(batch, dropout), batch["targets"]
-        losses = {"loss": self._loss(logits, targets, self._class_weights, self._of_choice)}
+        losses = {"loss": self._loss(logits, targets, self._kind.weights, self._of_choice)}
         if self._kind.is_exclusive:
             predicted = tf.cast(tf.argmax(logits, axis=1, output_type=tf.int32), tf.float32)
             losses["accuracy"] = tf.cast(predicted == targets[:, 0], tf.float32)

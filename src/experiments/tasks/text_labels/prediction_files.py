@@ -2,54 +2,44 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from experiments.config.schema import DataConfig
 from experiments.core.errors import UserError
+from experiments.datasets.examples import Keyed, Skipped
 from experiments.readers import tables
 from experiments.readers.columns import Columns
 from experiments.tasks.file_formats import FileFormat, delimited
-from experiments.tasks.text_labels.examples import ClassPrediction, Gold
+from experiments.tasks.text_labels.examples import ClassPrediction, Example, Gold
 from experiments.tasks.text_labels.kinds import Kind
 
 
+def cell(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
+
+
 def table(kind: Kind, with_gold: bool) -> FileFormat[ClassPrediction]:
-    key = kind.key
-    names = kind.classes
-
-    def cell(value: object) -> object:
-        return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
-
     def rows(prediction: ClassPrediction) -> list[list[object]]:
-        probabilities = [prediction["probabilities"][name] for name in names]
+        probabilities = [prediction["probabilities"][name] for name in kind.classes]
         gold = [cell(prediction.get("gold"))] if with_gold else []
-        return [[prediction["id"], cell(prediction.get(key)), *probabilities, *gold]]
+        return [[prediction["id"], cell(prediction.get(kind.key)), *probabilities, *gold]]
 
-    header = ["id", key, *(f"probability_{name}" for name in names)]
+    header = ["id", kind.key, *(f"probability_{name}" for name in kind.classes)]
     return delimited([*header, "gold"] if with_gold else header, rows)
 
 
-def rows_of(path: str, columns: Columns, data: DataConfig) -> list[tables.Row]:
+def rows_of(path: str, headers: Sequence[str], data: DataConfig) -> list[tables.Row]:
     """A file of predictions has a header of its own, whatever the data's files lack."""
+    columns = Columns({"value": [*headers, "prediction"]}, {"id": ["id", "index"]})
     return list(tables.read(path, columns, dataclasses.replace(data, columns=None, escape=None)))
 
 
-def read(path: str, kind: Kind, data: DataConfig, ids: Sequence[str]) -> list[ClassPrediction]:
-    """One prediction for each of `ids`: by its id where the file has ids, and otherwise in order."""
-    columns = Columns({"value": [kind.key, "prediction"]}, {"id": ["id", "index"]})
-    rows = rows_of(path, columns, data)
-    if rows and "id" in rows[0].cells and len(set(ids)) == len(ids):
-        by_id = {str(row.cells.get("id", "")).removeprefix("'"): row for row in rows}
-        if len(by_id) < len(rows):
-            raise UserError(f"{path}: some ids occur twice.")
-        if missing := [name for name in ids if name.removeprefix("'") not in by_id]:
-            raise UserError(
-                f"{path}: no prediction for {len(missing):,} examples, the first with the id {missing[0]}."
-            )
-        rows = [by_id[name.removeprefix("'")] for name in ids]
-    elif len(rows) != len(ids):
-        raise UserError(f"{path} has {len(rows):,} predictions, and the gold has {len(ids):,} examples.")
+def with_gold(
+    path: str, kind: Kind, data: DataConfig, gold: Iterable[Keyed[Example] | Skipped]
+) -> list[ClassPrediction]:
+    """The file's prediction for each labelled row of the gold."""
 
     def unescaped(text: str) -> str:
         return text if kind.labels.find(text) is not None else text.removeprefix("'")
@@ -60,4 +50,44 @@ def read(path: str, kind: Kind, data: DataConfig, ids: Sequence[str]) -> list[Cl
             list(map(unescaped, label)) if isinstance(label, list) else unescaped(str(label)), row.where
         )
 
-    return [cast(ClassPrediction, {kind.key: answer(row)}) for row in rows]
+    examples = [row.example if isinstance(row, Keyed) else None for row in gold]
+    ids = [example and example.id.removeprefix("'") for example in examples]
+    pairs = zip(_matched(path, rows_of(path, [kind.key], data), ids), filter(None, examples), strict=True)
+    paired = [{kind.key: answer(row), "gold": kind.gold_of(example)} for row, example in pairs]
+    return [cast(ClassPrediction, pair) for pair in paired if pair["gold"] is not None]
+
+
+def _matched(path: str, rows: Sequence[tables.Row], ids: Sequence[str | None]) -> list[tables.Row]:
+    """A row for each of the gold's ids. None stands for a skipped row, which `mode=predict` answers too.
+
+    Rows that share an id go in their order, and so do all rows if the file has no ids.
+    """
+    wanted = Counter(name for name in ids if name is not None)
+    given = [str(row.cells.get("id", "")).removeprefix("'") for row in rows]
+    # Where the gold's ids tell its rows apart, the file must use them. Otherwise it may number its rows.
+    has_ids = any("id" in row.cells for row in rows) and (
+        len(wanted) == wanted.total() or {*wanted} <= {*given}
+    )
+    if len(rows) == len(ids) and not (
+        has_ids and any(a not in (None, b) for a, b in zip(ids, given, strict=True))
+    ):
+        return [row for row, name in zip(rows, ids, strict=True) if name is not None]
+    if not has_ids:
+        if len(rows) != wanted.total():
+            raise UserError(
+                f"{path} has {len(rows):,} predictions, and the gold has {wanted.total():,} examples."
+            )
+        return list(rows)
+    by_id: dict[str, deque[tables.Row]] = defaultdict(deque)
+    for name, row in zip(given, rows, strict=True):
+        by_id[name].append(row)
+    if missing := [name for name in wanted if name not in by_id]:
+        raise UserError(
+            f"{path}: no prediction for {len(missing):,} examples, the first with the id {missing[0]}."
+        )
+    for name, count in wanted.items():
+        if len(by_id[name]) != count:
+            raise UserError(
+                f"{path} has {len(by_id[name]):,} rows with the id {name!r}, and the gold has {count:,}."
+            )
+    return [by_id[name].popleft() for name in ids if name is not None]

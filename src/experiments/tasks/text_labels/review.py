@@ -2,199 +2,170 @@
 
 import dataclasses
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from experiments.core.errors import listing
-from experiments.core.json_values import JsonObject
 from experiments.tasks import confidence, findings
 from experiments.tasks.findings import MAX_CASES, Case, Chart, Findings, Mistake, Section
-from experiments.tasks.text_labels.examples import ClassPrediction, Example, TextExample
+from experiments.tasks.text_labels.examples import Example, TextExample
+from experiments.tasks.text_labels.prediction_files import cell
 from experiments.tasks.text_labels.scorer import ClassScorer
 
 MAX_PAIRS, PAIR_EXAMPLES, MAX_SUSPECTS, MAX_POINTS = 15, 5, 30, 3000
 
 
-def review(
-    scorer: ClassScorer, examples: Sequence[Example | None], predictions: Sequence[ClassPrediction]
-) -> Findings:
-    texts = [
-        " ⏎ ".join(filter(None, (each.text, each.pair))) if isinstance(each, TextExample) else ""
-        for each in examples
-    ]
-    # A number of ours beside the file's own line would only mislead.
-    places = [
-        place | ({} if getattr(example, "is_numbered", False) else {"id": each["id"]})
-        for place, example, each in zip(findings.places_of(examples), examples, predictions, strict=True)
-    ]
-    if not scorer.kind.classes:
-        return _of_scores(scorer, texts, predictions, places)
-    doubts = [_gold_probability(each) for each in predictions]
-    is_right = [each["gold"] == _answer(each) for each in predictions]
-    wrong = sorted((index for index, right in enumerate(is_right) if not right), key=doubts.__getitem__)
-    sure = [scorer.confidence(each) or 0.0 for each in predictions]
+def review(scorer: ClassScorer, examples: Sequence[Example | None], predictions: Sequence[Any]) -> Findings:
+    rows = _Rows(scorer, examples, predictions)
+    return rows.of_classes() if scorer.kind.classes else rows.of_scores()
 
-    def case(index: int) -> Case:
-        each = predictions[index]
+
+class _Rows:
+    def __init__(
+        self, scorer: ClassScorer, examples: Sequence[Example | None], predictions: Sequence[Any]
+    ) -> None:
+        self.scorer, self.examples, self.predictions = scorer, examples, predictions
+        self.places = findings.places_of(examples)
+        self.texts = [
+            " ⏎ ".join(filter(None, (example.text, example.pair))) if isinstance(example, TextExample) else ""
+            for example in examples
+        ]
+        self.pairs = [(prediction["gold"], prediction[scorer.kind.key]) for prediction in predictions]
+        self.sureness: list[Any] = list(map(scorer.confidence, predictions))
+
+    def mistake(self, row: int) -> Mistake:
+        gold, answer = map(cell, self.pairs[row])
+        return Mistake(row, self.predictions[row]["id"], self.texts[row], gold, answer, self.sureness[row])
+
+    def case(self, row: int) -> Case:
         gold, answer = (
-            ", ".join(value) or "(none)" if isinstance(value, list) else value
-            for value in (each["gold"], _answer(each))
+            ", ".join(side) or "(none)" if isinstance(side, list) else side for side in self.pairs[row]
         )
-        found = findings.of_text(
-            texts[index], gold=gold, predicted=answer, confidence=sure[index], **places[index]
+        facts = {} if self.sureness[row] is None else {"confidence": self.sureness[row]}
+        facts |= self.places[row]
+        if not getattr(self.examples[row], "is_numbered", False):  # a number of ours would only mislead
+            facts["id"] = self.predictions[row]["id"]
+        return findings.of_text(self.texts[row], gold=gold, predicted=answer, **facts)
+
+    def confusions(self, row: int) -> list[tuple[str, str]]:
+        """With several labels, each that was missed goes with each that was given in its place."""
+        gold, answer = (set(self.scorer.kind.names_in(side)) for side in self.pairs[row])
+        return list(itertools.product(sorted(gold - answer), sorted(answer - gold)))
+
+    def class_cases(self, rows: Sequence[int]) -> list[Case]:
+        def groups(row: int) -> dict[str, Sequence[str]]:
+            confused = list(map(" → ".join, self.confusions(row)))
+            return {"gold class": self.scorer.kind.names_in(self.pairs[row][0]), "confused pair": confused}
+
+        return [dataclasses.replace(self.case(row), groups=groups(row)) for row in rows]
+
+    def gold_probability(self, row: int) -> float:
+        """With several labels, that of the least likely of the gold's decisions."""
+        gold, probabilities = self.pairs[row][0], self.predictions[row]["probabilities"]
+        if isinstance(gold, list):
+            return float(
+                min(chance if name in gold else 1 - chance for name, chance in probabilities.items())
+            )
+        return float(probabilities[gold])
+
+    def of_classes(self) -> Findings:
+        scorer, predictions = self.scorer, self.predictions
+        is_right = [gold == answer for gold, answer in self.pairs]
+        wrong = sorted((row for row, right in enumerate(is_right) if not right), key=self.gold_probability)
+        by_pair: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for row in wrong:
+            for pair in self.confusions(row):
+                by_pair[pair].append(row)
+        commonest = sorted(by_pair.items(), key=lambda item: -len(item[1]))[:MAX_PAIRS]
+        by_class, trust = scorer.per_class(predictions), confidence.review(self.sureness, is_right)
+        weakest = sorted(by_class, key=lambda name: (not by_class[name]["examples"], by_class[name]["f1"]))
+        cases = self.class_cases(wrong[:MAX_CASES])
+        sections = [
+            trust.sections[0],
+            Section(
+                "Most confused",
+                "Each line is a gold label and what the model took it for. Open one to see examples."
+                if by_pair
+                else "No label is taken for another.",
+                folded=[
+                    Section(
+                        f"{gold} → {answer} ({len(rows):,})", cases=self.class_cases(rows[:PAIR_EXAMPLES])
+                    )
+                    for (gold, answer), rows in commonest
+                ],
+            ),
+            _by_class(scorer, by_class, weakest),
+            Section(
+                "Labels that may be wrong",
+                "The model gives these rows' gold labels the least probability. Check them first.",
+                cases=cases[:MAX_SUSPECTS],
+            ),
+            Section(
+                "Wrong rows",
+                f"{len(wrong):,} of {len(predictions):,} rows are wrong.{findings.shown_of(len(wrong))}",
+                cases=cases,
+            ),
+            findings.by_length(
+                self.texts, predictions, scorer.metric("accuracy" if scorer.kind.is_exclusive else "micro_f1")
+            ),
+            trust.sections[1],
+        ]
+        advice, weak = [], listing(weakest[:3])
+        if wrong:
+            advice.append(
+                f"Check the labels that may be wrong, and add rows for the weakest classes: {weak}."
+            )
+        if commonest and len(commonest[0][1]) > 2:
+            (gold, answer), rows = commonest[0]
+            times = f"{gold!r} is taken for {answer!r} {len(rows):,} times."
+            advice.append(f"{times} See whether people can tell the two apart.")
+        confused = [
+            {"gold": gold, "predicted": answer, "examples": len(rows)} for (gold, answer), rows in commonest
+        ]
+        return Findings(
+            sections, list(map(self.mistake, wrong)), advice, trust.figures | {"confused": confused}
         )
-        groups = {
-            "gold class": scorer.kind.names_in(each["gold"]),
-            "confused pair": [" → ".join(pair) for pair in _confusions(each)],
-        }
-        return dataclasses.replace(found, groups=groups)
 
-    pairs: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index in wrong:
-        for pair in _confusions(predictions[index]):
-            pairs[pair].append(index)
-    commonest = sorted(pairs.items(), key=lambda each: -len(each[1]))[:MAX_PAIRS]
-    by_class, trust = scorer.per_class(predictions), confidence.review(sure, is_right)
-    weakest = sorted(by_class, key=lambda name: (not by_class[name]["examples"], by_class[name]["f1"]))
-    accuracy = scorer.metric("accuracy" if scorer.kind.is_exclusive else "micro_f1")
-    sections = [
-        trust.sections[0],
-        Section(
-            "Most confused",
-            "Each line is a gold label and what the model took it for. Open one to see examples."
-            if pairs
-            else "No label is taken for another.",
-            folded=[
-                Section(f"{gold} → {answer} ({len(own):,})", cases=list(map(case, own[:PAIR_EXAMPLES])))
-                for (gold, answer), own in commonest
-            ],
-        ),
-        _by_class(scorer, by_class, weakest),
-        Section(
-            "Labels that may be wrong",
-            "The model gives these rows' gold labels the least probability. Check them first.",
-            cases=list(map(case, wrong[:MAX_SUSPECTS])),
-        ),
-        Section(
-            "Wrong rows",
-            f"{len(wrong):,} of {len(predictions):,} rows are wrong.{findings.shown_of(len(wrong))}",
-            cases=list(map(case, wrong[:MAX_CASES])),
-        ),
-        findings.by_length(texts, predictions, accuracy),
-        trust.sections[1],
-    ]
-    advice = []
-    if wrong:
-        advice.append(
-            "Check the labels that may be wrong, "
-            f"and add rows for the weakest classes: {listing(weakest[:3])}."
-        )
-    if commonest and len(commonest[0][1]) > 2:
-        (gold, answer), own = commonest[0]
-        advice.append(
-            f"{gold!r} is taken for {answer!r} {len(own):,} times. See whether people can tell the two apart."
-        )
-    mistakes = [
-        Mistake(
-            index,
-            predictions[index]["id"],
-            texts[index],
-            _cell(predictions[index]["gold"]),
-            _cell(_answer(predictions[index])),
-            sure[index],
-        )
-        for index in wrong
-    ]
-    confused = [
-        {"gold": gold, "predicted": answer, "examples": len(own)} for (gold, answer), own in commonest
-    ]
-    return Findings(sections, mistakes, advice, trust.figures | {"confused": confused})
-
-
-def _answer(prediction: ClassPrediction) -> str | list[str]:
-    return prediction["label"] if "label" in prediction else prediction["labels"]
-
-
-def _cell(value: object) -> object:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
-
-
-def _gold_probability(prediction: ClassPrediction) -> float:
-    """With several labels, that of the least likely of the gold's decisions."""
-    gold, probabilities = prediction["gold"], prediction["probabilities"]
-    if isinstance(gold, list):
-        return min(own if name in gold else 1 - own for name, own in probabilities.items())
-    return probabilities[str(gold)]
-
-
-def _confusions(prediction: ClassPrediction) -> list[tuple[str, str]]:
-    """With several labels, each that was missed goes with each that was given in its place."""
-    gold, answer = (
-        {*each} if isinstance(each, list) else {str(each)}
-        for each in (prediction["gold"], _answer(prediction))
-    )
-    return [(missed, spurious) for missed in sorted(gold - answer) for spurious in sorted(answer - gold)]
+    def of_scores(self) -> Findings:
+        gold, predicted = np.array(self.pairs).T
+        errors, step = predicted - gold, 1 + len(gold) // MAX_POINTS
+        order = np.argsort(-np.abs(errors), kind="stable").tolist()
+        ranges: list[Sequence[object]] = [("gold", "examples", "mean error", "mean absolute error")]
+        for rows in np.array_split(np.argsort(gold, kind="stable"), min(5, len(gold))):
+            span = f"{gold[rows].min():.4g} to {gold[rows].max():.4g}"
+            ranges.append((span, len(rows), errors[rows].mean(), np.abs(errors[rows]).mean()))
+        typical, large = np.quantile(np.abs(errors), [0.5, 0.9])
+        points = {"examples": (gold[::step].tolist(), predicted[::step].tolist())}
+        sections = [
+            Section(
+                "Predicted against gold",
+                f"Half of the predictions are within {typical:.3g} of the gold, "
+                f"and nine in ten within {large:.3g}.",
+                charts=[Chart("gold", "predicted", points, is_scatter=True, has_diagonal=True)],
+            ),
+            Section(
+                "By gold score", "A positive mean error means that the model predicts too much.", table=ranges
+            ),
+            Section(
+                "Largest errors",
+                f"The gold of these rows is the likeliest to be wrong.{findings.shown_of(len(order))}",
+                cases=list(map(self.case, order[:MAX_CASES])),
+            ),
+            findings.by_length(self.texts, self.predictions, self.scorer.metric("mse")),
+        ]
+        advice = ["Check the gold of the rows with the largest errors."]
+        figures = {"mean_absolute_error": float(np.abs(errors).mean())}
+        return Findings(sections, list(map(self.mistake, order)), advice, figures)
 
 
 def _by_class(scorer: ClassScorer, figures: dict[str, dict[str, float]], order: Sequence[str]) -> Section:
-    thresholds = dict(zip(scorer.labels.names, scorer.kind.thresholds or itertools.repeat(0.5), strict=False))
-    has_thresholds, keys = not scorer.kind.is_exclusive, ("f1", "precision", "recall", "examples")
-    rows = [
-        (name, *(figures[name][key] for key in keys), *([thresholds[name]] if has_thresholds else []))
-        for name in order[:MAX_CASES]
-    ]
-    header = ("label" if has_thresholds else "class", *keys, *(["threshold"] if has_thresholds else []))
-    return Section(f"By {header[0]}", "The weakest come first.", table=[header, *rows])
-
-
-def _of_scores(
-    scorer: ClassScorer,
-    texts: Sequence[str],
-    predictions: Sequence[ClassPrediction],
-    places: Sequence[JsonObject],
-) -> Findings:
-    gold, predicted = np.array([(cast(float, each["gold"]), each["score"]) for each in predictions]).T
-    errors, step = predicted - gold, 1 + len(gold) // MAX_POINTS
-    order = np.argsort(-np.abs(errors), kind="stable").tolist()
-    ranges: list[Sequence[object]] = [("gold", "examples", "mean error", "mean absolute error")]
-    for own in np.array_split(np.argsort(gold, kind="stable"), min(5, len(gold))):
-        ranges.append(
-            (
-                f"{gold[own].min():.4g} to {gold[own].max():.4g}",
-                len(own),
-                errors[own].mean(),
-                np.abs(errors[own]).mean(),
-            )
-        )
-    typical, large = np.quantile(np.abs(errors), [0.5, 0.9])
-    points = {"examples": (gold[::step].tolist(), predicted[::step].tolist())}
-    sections = [
-        Section(
-            "Predicted against gold",
-            f"Half of the predictions are within {typical:.3g} of the gold, "
-            f"and nine in ten within {large:.3g}.",
-            charts=[Chart("gold", "predicted", points, is_scatter=True, has_diagonal=True)],
-        ),
-        Section(
-            "By gold score", "A positive mean error means that the model predicts too much.", table=ranges
-        ),
-        Section(
-            "Largest errors",
-            f"The gold of these rows is the likeliest to be wrong.{findings.shown_of(len(order))}",
-            cases=[
-                findings.of_text(texts[index], gold=gold[index], predicted=predicted[index], **places[index])
-                for index in order[:MAX_CASES]
-            ],
-        ),
-        findings.by_length(texts, predictions, scorer.metric("mse")),
-    ]
-    mistakes = [
-        Mistake(index, predictions[index]["id"], texts[index], gold[index], predicted[index], None)
-        for index in order
-    ]
-    advice = ["Check the gold of the rows with the largest errors."]
-    return Findings(sections, mistakes, advice, {"mean_absolute_error": float(np.abs(errors).mean())})
+    unit, keys = "class", ["f1", "precision", "recall", "examples"]
+    if not scorer.kind.is_exclusive:
+        unit, keys = "label", [*keys, "threshold"]
+        thresholds = zip(figures.items(), scorer.kind.thresholds or itertools.repeat(0.5), strict=False)
+        figures = {name: row | {"threshold": threshold} for (name, row), threshold in thresholds}
+    rows = [(name, *map(figures[name].get, keys)) for name in order[:MAX_CASES]]
+    return Section(f"By {unit}", "The weakest come first.", table=[(unit, *keys), *rows])

@@ -1,7 +1,9 @@
 """A classifier's predictions, their scores and their files."""
 
 import copy
+import dataclasses
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -21,6 +23,10 @@ from experiments.tasks.text_labels.kinds import Kind
 
 MAX_CURVES, MAX_PICTURED_CLASSES = 30, 200
 ENOUGH_TO_MISS = 3  # examples of a class, below which never predicting it may be chance
+SUGGESTED = {
+    "rows picked by mode=suggest": "Some of these rows were picked by mode=suggest for being hard, "
+    "so they are no fair sample. For a fair score, label rows at random, and pass them as data.eval."
+}
 
 
 class ClassScorer(Scorer[ClassPrediction]):
@@ -36,11 +42,11 @@ class ClassScorer(Scorer[ClassPrediction]):
         self.tunes_thresholds = tunes_thresholds or bool(kind.labels.no_class)
         self._per_class = per_class and bool(kind.classes)
         usual = list(kind.known_metrics)[:3]
-        self.metrics = [self.metric(each) if isinstance(each, str) else each for each in chosen or usual]
+        self.metrics = [self.metric(name) if isinstance(name, str) else name for name in chosen or usual]
         # A user's own metric may need probabilities, which a baseline lacks.
-        self.plain_metrics = [self.metric(each) for each in chosen if isinstance(each, str)] or [
-            self.metric(name) for name in usual
-        ]
+        self.plain_metrics = list(
+            map(self.metric, [name for name in chosen if isinstance(name, str)] or usual)
+        )
 
     @property
     def shown_metrics(self) -> list[str]:
@@ -56,27 +62,27 @@ class ClassScorer(Scorer[ClassPrediction]):
             )
         statistics, lower_is_better = known[name]
         return Metric.resampled(
-            name, lambda each: statistics(*self.kind.gold_and_predicted(each)), lower_is_better
+            name, lambda rows: statistics(*self.kind.gold_and_predicted(rows)), lower_is_better
         )
 
     def other_metric(self, name: str) -> Metric[ClassPrediction] | None:
         return self.metric(name) if name in self.kind.known_metrics else None
 
     def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> ClassPrediction:
-        return cast(
-            ClassPrediction, {"id": metadata["id"], **self.kind.answer(outputs[0]["values"]), **metadata}
-        )
+        answer = self.kind.answer(outputs[0]["values"])
+        return cast(ClassPrediction, {"id": metadata["id"], **answer, **metadata})
 
     def tune(self, predictions: Sequence[ClassPrediction]) -> Tuned | None:
-        if not (self.tunes_thresholds and (kind := self.kind.tuned(predictions))):
+        if not (self.tunes_thresholds and self.kind.classes):
+            return None
+        gold, _ = self.kind.gold_and_predicted(predictions)
+        if not (thresholds := self.kind.best_thresholds(_probabilities(predictions), gold)):
             return None
         scorer = copy.copy(self)
-        scorer.kind = kind
-
-        def decide(prediction: ClassPrediction) -> ClassPrediction:
-            return prediction | kind.answer(np.array(list(prediction["probabilities"].values())))
-
-        return Tuned(scorer, decide, {"thresholds": kind.thresholds})
+        scorer.kind = dataclasses.replace(self.kind, thresholds=thresholds)
+        return Tuned(
+            scorer, lambda old: old | scorer.kind.answer(_probabilities([old])[0]), {"thresholds": thresholds}
+        )
 
     def per_class(self, predictions: Sequence[ClassPrediction]) -> dict[str, dict[str, float]]:
         return metrics.per_class(*self.kind.gold_and_predicted(predictions), self.labels)
@@ -88,10 +94,7 @@ class ClassScorer(Scorer[ClassPrediction]):
     def file_formats(
         self, split: str, scores: Scores, with_gold: bool
     ) -> dict[str, FileFormat[ClassPrediction]]:
-        return {
-            f"{split}.csv": prediction_files.table(self.kind, with_gold),
-            f"{split}.jsonl": json_lines(),
-        }
+        return {f"{split}.csv": prediction_files.table(self.kind, with_gold), f"{split}.jsonl": json_lines()}
 
     def illustrations(
         self, predictions: Sequence[ClassPrediction], is_final: bool
@@ -104,7 +107,7 @@ class ClassScorer(Scorer[ClassPrediction]):
     def _pictures(self, predictions: Sequence[ClassPrediction]) -> Mapping[str, Picture]:
         if not (names := self.kind.classes):
             return {}
-        probabilities = np.array([list(each["probabilities"].values()) for each in predictions])
+        probabilities = _probabilities(predictions)
         gold, predicted = self.kind.gold_and_predicted(predictions)
         is_gold = gold if gold.ndim == 2 else gold[:, None] == np.arange(len(names))
         pictures: dict[str, Picture] = {
@@ -128,58 +131,43 @@ class ClassScorer(Scorer[ClassPrediction]):
         return prediction | withheld if confidence < least else prediction
 
     def remarks(self, predictions: Sequence[ClassPrediction]) -> Remarks:
-        return Remarks(self._warnings(predictions), self._scope(predictions), self._caveats(predictions))
-
-    def _scope(self, predictions: Sequence[ClassPrediction]) -> str:
-        if not (self.kind.classes and any(metric.name == "macro_f1" for metric in self.metrics)):
-            return ""
-        present, predicted = (
-            {name for each in predictions for name in self.kind.names_in(each.get(key))}
+        caveats = SUGGESTED if any(row.get("was_suggested") for row in predictions) else {}
+        if not self.kind.classes:
+            return Remarks(caveats=caveats)
+        gold, predicted = (
+            Counter(name for row in predictions for name in self.kind.names_in(row.get(key)))
             for key in ("gold", self.kind.key)
         )
-        if len(present) == len(self.kind.classes):
-            return ""
-        text = (
-            f"macro_f1 is over the {len(present):,} of {len(self.kind.classes):,} classes that these rows "
-            "have"
-        )
-        return (
-            f"{text}, and {listing(sorted(predicted - present), 3)}, only predicted"
-            if predicted - present
-            else text
-        )
+        scope, classes = "", len(self.kind.classes)
+        if len(gold) < classes and any(metric.name == "macro_f1" for metric in self.metrics):
+            scope = f"macro_f1 is over the {len(gold):,} of {classes:,} classes that these rows have"
+            if only_predicted := sorted(predicted.keys() - gold.keys()):
+                scope += f", and {listing(only_predicted, 3)}, only predicted"
+        return Remarks(self._warnings(gold, predicted), scope, caveats)
 
-    def _caveats(self, predictions: Sequence[ClassPrediction]) -> dict[str, str]:
-        if not any(each.get("was_suggested") for each in predictions):
-            return {}
-        return {
-            "rows picked by mode=suggest": "Some of these rows were picked by mode=suggest for being hard, "
-            "so they are no fair sample. For a fair score, label rows at random, and pass them as data.eval."
-        }
-
-    def _warnings(self, predictions: Sequence[ClassPrediction]) -> dict[str, str]:
-        if not self.kind.classes:
-            return {}
-        if (none := self.labels.no_class) and not any(each["gold"] == none for each in predictions):
+    def _warnings(self, gold: Counter[str], predicted: Counter[str]) -> dict[str, str]:
+        if (none := self.labels.no_class) and none not in gold:
             return {
                 "warning_no_class": f"None of these rows has the label {none!r}, so nothing shows how well "
                 "such texts are caught. Without any in the validation set, the threshold refuses its least "
                 f"sure {metrics.USUAL_REFUSALS:.0%}."
             }
-        chosen = {name for each in predictions for name in self.kind.names_in(each.get(self.kind.key))}
-        if self.kind.is_exclusive and len(predictions) > 1 and len(chosen) == 1:
+        if self.kind.is_exclusive and predicted.total() > 1 and len(predicted) == 1:
             return {
-                "warning": f"The model predicts only one class, {chosen.pop()!r}, for every example. "
+                "warning": f"The model predicts only one class, {min(predicted)!r}, for every example. "
                 "Train for longer, or try another optimizer.lr."
             }
-        figures = self.per_class(predictions)
         missed = [
-            name for name, own in figures.items() if own["examples"] >= ENOUGH_TO_MISS and name not in chosen
+            name for name in self.kind.classes if gold[name] >= ENOUGH_TO_MISS and name not in predicted
         ]
         could_tune = not (self.kind.is_exclusive or self.tunes_thresholds)
         remedy = "task.thresholds=tuned" if could_tune else "task.class_weights=balanced"
         message = (
-            f"The model never predicts {len(missed)} of the {len(figures)} classes: {listing(missed, 5)}. "
-            f"Try {remedy}, or give them more rows."
+            f"The model never predicts {len(missed)} of the {len(self.kind.classes)} classes: "
+            f"{listing(missed, 5)}. Try {remedy}, or give them more rows."
         )
         return {"warning_never_predicted": message} if missed else {}
+
+
+def _probabilities(predictions: Sequence[ClassPrediction]) -> np.ndarray:
+    return np.array([list(row["probabilities"].values()) for row in predictions])

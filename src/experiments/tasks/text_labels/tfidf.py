@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from experiments.tasks.text_labels.kinds import Kind, Weights
+from experiments.tasks.text_labels.examples import Example, text_of
+from experiments.tasks.text_labels.kinds import Kind
 
 MAX_SECONDS = 40  # that it is expected to take
 SHORT_TEXT = 400  # characters. Beyond this on average, runs of characters cost much and add little
@@ -17,17 +18,15 @@ MAX_WEIGHTS = 30_000_000  # for each kind of n-gram: its commonest ones times th
 
 def affordable_unit(rows: int, characters: int, labels: int, fits: int) -> str | None:
     """The finest n-grams that stay within the limit, which is the same on every machine."""
-    for unit, (counting, each_label) in COSTS.items():
+    for unit, (counting, per_label) in COSTS.items():
         is_of_use = unit == "words" or characters <= SHORT_TEXT * rows
-        if is_of_use and fits * characters * (counting + each_label * labels) <= MAX_SECONDS:
+        if is_of_use and fits * characters * (counting + per_label * labels) <= MAX_SECONDS:
             return unit
     return None
 
 
-def values(
-    kind: Kind, texts: Sequence[str], targets: np.ndarray, weights: Weights, asked: Sequence[str], unit: str
-) -> np.ndarray:
-    """For each text that is asked about, what `Kind.answer` takes."""
+def values(kind: Kind, train: Sequence[Example], asked: Sequence[Example], unit: str) -> np.ndarray:
+    """For each example that is asked about, what `Kind.answer` takes."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import Ridge
     from sklearn.pipeline import make_union
@@ -37,18 +36,24 @@ def values(
     if unit == "characters":
         counters.append(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **common))
     union = make_union(*counters)
-    known = union.fit_transform(texts)
-    new = union.transform(asked)
+    known, new = union.fit_transform(_texts(train)), union.transform(_texts(asked))
+    targets = np.array([kind.targets(kind.gold_of(example)) for example in train], np.float32)
     if not kind.classes:
         return np.asarray(Ridge().fit(known, targets[:, 0]).predict(new))[:, None]
+    weights = np.array(kind.weights or [1.0] * len(kind.classes))
     if kind.is_exclusive:
-        columns = (targets[:, 0] == number for number in range(len(kind.classes)))
-        row_weights = np.array(weights or [1.0] * len(kind.classes))[targets[:, 0].astype(int)]
-        margins = [_margins(known, column, row_weights, new) for column in columns]
+        classes = targets[:, 0].astype(int)
+        margins = [
+            _margins(known, classes == number, weights[classes], new) for number in range(len(weights))
+        ]
     else:
-        each_weight = zip(targets.T > 0, weights or [1.0] * len(kind.classes), strict=True)
-        margins = [_margins(known, column, np.where(column, own, 1.0), new) for column, own in each_weight]
+        labels = zip(targets.T > 0, weights, strict=True)
+        margins = [_margins(known, column, np.where(column, weight, 1.0), new) for column, weight in labels]
     return kind.values(3 * np.stack(margins, axis=1))  # so that the margins from -1 to 1 span the thresholds
+
+
+def _texts(examples: Sequence[Example]) -> list[str]:
+    return [text_of(example).replace("\0", " ") for example in examples]
 
 
 def _margins(known: Any, applies: np.ndarray, row_weights: np.ndarray, new: Any) -> np.ndarray:
