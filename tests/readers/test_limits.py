@@ -11,11 +11,13 @@ import pytest
 from experiments import UserError
 from experiments.commands import composition
 from experiments.readers import tables
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 
 
 def read(path, *overrides):
-    return list(tables.read(str(path), Columns({"text": ["text"]}), composition.compose(overrides).data))
+    return list(
+        tables.read(str(path), WantedColumns({"text": ["text"]}), composition.compose(overrides).data)
+    )
 
 
 def workbook(path, stray):

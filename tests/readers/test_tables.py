@@ -15,9 +15,9 @@ from pyarrow import parquet
 from experiments import UserError
 from experiments.commands import composition
 from experiments.readers import archives, tables, text
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 
-COLUMNS = Columns({"text": ["body"], "label": ["team"]})
+COLUMNS = WantedColumns({"text": ["body"], "label": ["team"]})
 DATA = composition.compose([]).data
 
 awkward = st.sampled_from(
@@ -116,7 +116,7 @@ def test_a_stray_nul_is_text(tmp_path):
 
 def test_a_lone_column_keeps_its_commas_and_its_empty_rows(tmp_path):
     path = saved(tmp_path, "t.csv", 'body\none, two\n\n"three"\n\n\n')
-    assert read(path, columns=Columns({"text": ["body"]})) == [("one, two",), ("",), ("three",)]
+    assert read(path, columns=WantedColumns({"text": ["body"]})) == [("one, two",), ("",), ("three",)]
 
 
 def test_another_encoding_is_read_when_it_is_named(tmp_path):

@@ -6,7 +6,7 @@ from experiments.core import storage
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
-from experiments.datasets.reader import SAMPLES, AnyReader, FewLabels, KeepsLabelsApart
+from experiments.datasets.reader import SAMPLES, AnyReader, ReadsLabels, with_label_files
 
 
 def named_split(reader: AnyReader, name: str, labelled: bool) -> Split | None:
@@ -16,18 +16,16 @@ def named_split(reader: AnyReader, name: str, labelled: bool) -> Split | None:
         if not (matches := storage.matching(pattern)):
             raise UserError(f"data.{name}: there is no file {pattern}.")
         files += matches
-    if files and labelled and isinstance(reader, KeepsLabelsApart):
-        return Split(name, reader.with_label_files(files))
-    return Split(name, tuple(files)) if files else None
+    return Split(name, with_label_files(reader, files) if labelled else tuple(files)) if files else None
 
 
 def whole_splits(reader: AnyReader, names: Sequence[str], labelled: bool) -> dict[str, Split]:
     """Those of `names` that there are files for. A split that a key names replaces that of the layout."""
     data = reader.config.data
     named = {name: split for name in names if (split := named_split(reader, name, labelled))}
-    needs_no_rows = isinstance(reader, FewLabels) and reader.learns_without_rows
+    needs_no_rows = isinstance(reader, ReadsLabels) and reader.learns_without_rows
     native: list[Split] = []
-    if len(named) < len(names):
+    if wanted := set(names) - named.keys():
         if data.sample:
             native = reader.native(str(SAMPLES / reader.sample))
         elif data.path:
@@ -35,8 +33,7 @@ def whole_splits(reader: AnyReader, names: Sequence[str], labelled: bool) -> dic
                 raise UserError(f"data.path: there is no folder or archive {data.path}.")
             native = reader.native(data.path)
         elif not (data.train or needs_no_rows or (named and "train" not in names)):
-            native = reader.download(with_train="train" in names)
-    wanted = set(names) - named.keys()
+            native = reader.download(wanted)
     splits = {split.name: split for split in native if split.name.split("_")[0] in wanted} | named
     if data.sample and "train" in named and "eval" in splits.keys() - named.keys() and not data.folds:
         log.warning(

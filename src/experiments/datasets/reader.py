@@ -1,7 +1,8 @@
 """The part of a task that reads files, and what only some readers do."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
 from experiments.config.schema import Config, TaskSettings
@@ -9,8 +10,9 @@ from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.source_code import PACKAGE
 from experiments.datasets.examples import Facts, Skipped, Split
-from experiments.readers import archives, json_records, split_files, tables, text
-from experiments.readers.columns import Columns
+from experiments.datasets.finder import FolderLayout, find_splits, may_be_data
+from experiments.readers import archives, hub, json_records, split_files, tables, text
+from experiments.readers.columns import WantedColumns
 from experiments.readers.tables import Row
 
 S = TypeVar("S", bound=TaskSettings)
@@ -19,41 +21,112 @@ SAMPLES = PACKAGE / "samples"
 
 
 class Column(NamedTuple):
-    """One of the texts that a model takes. A plain name stands for a column with only that header."""
+    """An input or a gold answer of a task. A plain name stands for a column with only that header."""
 
     name: str  # its key in `Row.cells`
     headers: Sequence[str]  # what a table, a dict or a request may call it, the usual one first
     parts: Sequence[str] = ()  # the headers of several columns that are joined to form it
     may_be_words: bool = False  # whether a list of words may stand for the text
+    aliases: Sequence[str] = ()  # further names for Python and HTTP. In a file they could be another column's
+    setting: str = ""  # the key with which users give it another header
+    is_optional: bool = False  # whether any table may lack it
+    is_nested: bool = False  # whether it may hold objects or lists of lists, which come as JSON text
+    is_verbatim: bool = False  # whether its white space is kept, because offsets point into it
+
+
+class HubSet(NamedTuple):
+    """A public data set on the Hugging Face Hub."""
+
+    repository: str
+    patterns: Mapping[str, str]  # of each split's files
+    instead: str  # what to pass when the Hub cannot be used
+    optional: Collection[str] = ()  # the splits that may be absent
+    make_split: Callable[[str, tuple[str, ...]], Split] = Split
 
 
 class Reader(Generic[S, E]):
-    """Finds a task's files, and reads examples from them.
+    """Finds a task's files, reads rows from them, and makes an example of each row.
 
     As it is, it reads tables with its `columns`, and its examples are their `Row`s. A lone column may also
     come from a text file, with a row on each line.
     """
 
-    columns: Sequence[Column | str] = ("text",)  # the inputs, as files, Python and HTTP name them
-    gold_columns: Sequence[str] = ()  # what is learnt. A test set may lack them
+    id_column = Column("id", ["id"], is_optional=True)
+    column_advice = ""  # what to do when a table lacks a column
+    hub_set: HubSet | None = None  # what is read if the command names no data
+    takes_extra_splits = False  # whether `oos_test`, in a JSON file of splits, is read with `test`
     sample: ClassVar[str] = ""  # its folder among the built-in samples
     reading_settings: ClassVar[Sequence[str]] = ()  # under which the same files are another data set
 
     def __init__(self, config: Config) -> None:
         self.config, self.settings = config, cast(S, config.task)
 
+    @cached_property
+    def columns(self) -> Sequence[Column | str]:
+        """The inputs, as files, Python and HTTP name them. A subclass may set a plain attribute instead."""
+        return ("text",)
+
+    @cached_property
+    def gold_columns(self) -> Sequence[Column | str]:
+        """What is learnt. A test set may lack them."""
+        return ()
+
+    # From files to examples.
+
     def read(self, split: Split) -> Iterator[E | Skipped]:
         """The examples in the split's files, in a fixed order, with `Skipped` for rows of no use."""
-        rows = itertools.chain.from_iterable(_rows_of(self, path, split) for path in split.files)
+        keeps_every_row = split.is_test
+        rows = itertools.chain.from_iterable(self.file_rows(path, split) for path in split.files)
         for number, row in enumerate(rows):
+            if isinstance(row, Skipped):
+                yield row
+                continue
             row.cells.setdefault("id", str(number))
-            if split.is_test or any(row.cells[column.name] for column in columns_of(self)):
-                yield self.example(row)
-            else:
-                yield Skipped("rows without text", row.where)
+            yield self.example(row) if keeps_every_row else self.example_or_skipped(row, split)
+
+    def file_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
+        """One file's rows. Override it for another format, or for what only the whole file can settle."""
+        data, wanted = self.config.data, self.wanted_columns(split)
+        is_lone = len(self.columns) == 1 and not (self.gold_columns and split.labelled)
+        if not (is_lone and text.suffix(path) == ".txt" and not data.columns):
+            return map(self.with_joined_parts, tables.read(path, wanted, data, split.member))
+        name, lines = self._inputs[0].name, map(str.strip, text.lines(path, data.encoding))
+        return (Row(f"{path}, line {n}", {name: line}, {name: line}) for n, line in enumerate(lines, 1))
+
+    def with_joined_parts(self, row: Row) -> Row:
+        for column in self._inputs:
+            if column.parts:
+                row.cells[column.name] = joined([str(row.cells.pop(role)) for role in _roles(column)])
+        return row
+
+    def wanted_columns(self, split: Split) -> WantedColumns:
+        """What to look for in the split's tables."""
+        gold = _declared(self.gold_columns) if split.labelled else []
+        columns = [*self._inputs, self.id_column, *gold]
+        required: dict[str, Sequence[str]] = {}
+        optional: dict[str, Sequence[str]] = {}
+        for column in columns:
+            may_lack = column.is_optional or (split.is_test and column in gold)
+            (optional if may_lack else required).update(_roles(column))
+        return WantedColumns(
+            required,
+            optional,
+            self.column_advice,
+            trailing=[column.name for column in gold if column.name in optional],
+            nested=[column.name for column in columns if column.is_nested],
+            keeps_all=split.keeps_columns,
+            verbatim=[column.name for column in columns if column.is_verbatim],
+            keys={column.name: column.setting for column in columns if column.setting},
+        )
+
+    def example_or_skipped(self, row: Row, split: Split) -> E | Skipped:
+        """For a row to learn from or to validate on. A test set keeps all of its rows."""
+        if any(row.cells.get(column.name) for column in self._inputs):
+            return self.example(row)
+        return Skipped("rows without text", row.where)
 
     def example(self, row: Row) -> E:
-        """The example for a row of a table, an input from Python or a request to the server."""
+        """The example for a row of a file, an input from Python or a request to the server."""
         if type(self).read is not Reader.read:
             raise UserError(
                 f"{type(self).__name__} reads only files. Use mode=predict with data.test=FILE, "
@@ -65,36 +138,48 @@ class Reader(Generic[S, E]):
         """What holdouts, reports and the check for leaks need to know of an example."""
         if not isinstance(example, Row):
             return Facts()
-        return Facts([str(example.cells[column.name]) for column in columns_of(self)], cells=example.whole)
+        return Facts([str(example.cells[column.name]) for column in self._inputs], cells=example.whole)
+
+    @cached_property
+    def _inputs(self) -> list[Column]:
+        return _declared(self.columns)
+
+    # Finding the files.
 
     def native(self, path: str) -> list[Split]:
-        """The splits in the folder or archive that `data.path` names."""
+        """The splits in the folder, archive or file that `data.path` names."""
         if keys := json_records.split_keys(path, self.config.data.encoding):
-            return [Split(name, (path,), member) for name, member in split_files.of_keys(path, keys).items()]
+            members = split_files.of_keys(path, keys, self.takes_extra_splits)
+            return [Split(name, (path,), member) for name, member in members.items()]
         root = archives.unpacked(path, self.config.cache)
         if not storage.is_folder(root):
-            return [Split("train", (root,))]
-        files = [file for file in storage.files_under(root) if split_files.may_be_data(file)]
-        if not (shards := split_files.by_split(files)):
-            raise UserError(
-                f"data.path={path} holds no file with train or dev in its name. Pass data.train=FILE."
-            )
-        split_files.warn_of_left_out(root, files, itertools.chain.from_iterable(shards.values()))
-        return [Split(name, paths) for name, paths in shards.items()]
+            return [Split("train", with_label_files(self, [root]))]
+        return find_splits(self.folder_layout(root), path)
+
+    def folder_layout(self, folder: str) -> FolderLayout:
+        """Which files in a folder may be data, and what marks their splits."""
+        return FolderLayout(folder, list(filter(may_be_data, storage.files_under(folder))))
 
     def with_label_files(self, files: Sequence[str]) -> tuple[str, ...]:
         return tuple(files)
 
-    def download(self, *, with_train: bool) -> list[Split]:
-        """The splits to use if the command names no data."""
-        raise UserError("No data was given. Pass data.train=FILE, or try the task with data=sample.")
+    def download(self, names: Collection[str]) -> list[Split]:
+        """The splits to use if the command names no data. `names` has train, eval or test."""
+        if not self.hub_set:
+            raise UserError("No data was given. Pass data.train=FILE, or try the task with data=sample.")
+        repository, patterns, instead, optional, make_split = self.hub_set
+        wanted = [name for name in patterns if name.split("_")[0] in names]
+        files = hub.download(repository, patterns, wanted, self.config, instead, optional)
+        return [make_split(name, tuple(paths)) for name, paths in files.items()]
 
 
 AnyReader = Reader[Any, Any]
 
 
 def columns_of(reader: AnyReader) -> list[Column]:
-    return [Column(column, [column]) if isinstance(column, str) else column for column in reader.columns]
+    """The inputs, with all the names that Python and HTTP may give them."""
+    columns = _declared(reader.columns)
+    return [column._replace(headers=[*column.headers, *column.aliases]) for column in columns]
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -102,26 +187,20 @@ def joined(parts: Sequence[str]) -> str:
     return "\n".join(filter(None, map(str.strip, parts)))
 
 
-def _rows_of(reader: AnyReader, path: str, split: Split) -> Iterator[Row]:
-    data = reader.config.data
-    inputs: Mapping[str, Sequence[str]] = {column.name: column.headers for column in columns_of(reader)}
-    gold = {name: [name] for name in reader.gold_columns if split.labelled}
-    if len(inputs) + len(gold) == 1 and text.suffix(path) == ".txt" and not data.columns:
-        [name] = inputs
-        for number, line in enumerate(map(str.strip, text.lines(path, data.encoding)), 1):
-            yield Row(f"{path}, line {number}", {name: line}, {name: line})
-        return
-    required, optional = ({}, gold) if split.is_test else (gold, {})
-    wanted = Columns({**inputs, **required}, {"id": ["id"], **optional}, keeps_all=split.keeps_columns)
-    yield from tables.read(path, wanted, data, split.member)
+def with_label_files(reader: AnyReader, files: Sequence[str]) -> tuple[str, ...]:
+    return reader.with_label_files(files) if isinstance(reader, KeepsLabelsApart) else tuple(files)
 
 
-@runtime_checkable
-class Stratified(Protocol):
-    """A reader whose labels need normalising before a holdout takes an equal share of each."""
+def _declared(columns: Iterable[Column | str]) -> list[Column]:
+    return [Column(column, [column]) if isinstance(column, str) else column for column in columns]
 
-    def strata(self, labels: Sequence[str], by_row: bool) -> Sequence[Hashable]:
-        """A stratum for each row, given each row's `Facts.label` and the value of `data.by_row`."""
+
+def _roles(column: Column) -> dict[str, Sequence[str]]:
+    """The headers of each of a table's columns that go into this one."""
+    parts: dict[str, Sequence[str]] = {
+        f"{column.name}{n or ''}": [part] for n, part in enumerate(column.parts)
+    }
+    return parts or {column.name: column.headers}
 
 
 @runtime_checkable
@@ -133,14 +212,8 @@ class KeepsLabelsApart(Protocol):
 
 
 @runtime_checkable
-class HidesTestLabels(Protocol):
-    def lacks_labels(self, test: Split, train: Split | None) -> bool:
-        """Whether a test set has only placeholders where its labels would be."""
-
-
-@runtime_checkable
-class FewLabels(Protocol):
-    """The reader of a task that can learn with few labelled rows, or none."""
+class ReadsLabels(Protocol):
+    """A classifier's reader. Its task may learn from few labelled rows, or none."""
 
     takes_unlabelled: ClassVar[bool]
 
@@ -151,3 +224,12 @@ class FewLabels(Protocol):
     @property
     def learns_without_rows(self) -> bool:
         """Whether the featurizer's synthetic examples are enough to start from."""
+
+    def strata(self, labels: Sequence[str], by_row: bool) -> Sequence[Hashable]:
+        """A holdout's stratum for each row, given each row's `Facts.label` and the value of `data.by_row`."""
+
+    def lacks_labels(self, test: Split, train: Split | None) -> bool:
+        """Whether a test set has only placeholders where its labels would be."""
+
+
+FewLabels = HidesTestLabels = Stratified = ReadsLabels

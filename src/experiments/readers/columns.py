@@ -14,7 +14,7 @@ def folded(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Columns:
+class WantedColumns:
     """What to read. Keys are the caller's names for columns, values the headers each may have."""
 
     required: Mapping[str, Sequence[str]]
@@ -96,3 +96,6 @@ class Columns:
         missing = [role for role in roles if self.required[role][0] in self.missing_from(header)]
         keys = " ".join(setting(self.keys[role], header[likeliest[role]]) for role in missing)
         return f"Name yours, which seem to be {keys}"
+
+
+Columns = WantedColumns

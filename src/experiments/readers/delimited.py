@@ -13,7 +13,7 @@ from experiments.config.schema import DataConfig
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing, setting
 from experiments.readers import text
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 
 DELIMITERS = ("\t", ",", ";", "|")
 RARE_DELIMITERS = ("@", "::")  # that a message suggests for `data.delimiter`
@@ -24,7 +24,7 @@ csv.field_size_limit(text.MAX_RECORD_CHARACTERS)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     header: Sequence[str]
     delimiter: str
     lines_above_data: int
@@ -32,7 +32,9 @@ class Layout:
     text_at: int | None = None  # where nothing is quoted, the column that may hold the delimiter itself
 
 
-def read(path: str, columns: Columns, data: DataConfig) -> tuple[Layout, Iterator[tuple[int, list[str]]]]:
+def read(
+    path: str, columns: WantedColumns, data: DataConfig
+) -> tuple[TableLayout, Iterator[tuple[int, list[str]]]]:
     """The layout, and each record with the number of its first line."""
     layout = _find_layout(path, columns, data)
 
@@ -58,12 +60,12 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_layout(path: str, columns: Columns, data: DataConfig) -> Layout:
+def _find_layout(path: str, columns: WantedColumns, data: DataConfig) -> TableLayout:
     top = list(itertools.islice(text.lines(path, data.encoding), MAX_TITLE_LINES))
     if any("\0" in line for line in top[:1]):  # UTF-16 without a byte-order mark decodes, to nonsense
         raise text.undecodable(f"{path}, line 1", data.encoding)
     readings = [
-        Layout(_cells(line, delimiter), delimiter, number)
+        TableLayout(_cells(line, delimiter), delimiter, number)
         for number, line in enumerate(top, 1)
         for delimiter in DELIMITERS
     ]
@@ -78,16 +80,16 @@ def _find_layout(path: str, columns: Columns, data: DataConfig) -> Layout:
         on_first_line = [each for each in fitting if each.lines_above_data == fitting[0].lines_above_data]
         layout = max(on_first_line, key=lambda each: len(each.header))
         if len(layout.header) == 1 and text.suffix(path) == ".csv":
-            return Layout(layout.header, NO_DELIMITER, layout.lines_above_data)
+            return TableLayout(layout.header, NO_DELIMITER, layout.lines_above_data)
         return layout
     for layout in readings if columns.headerless else ():
         # A title that a spreadsheet saved has as many cells as a row, but only one is filled.
         if len(layout.header) == len(columns.headerless) and sum(map(bool, layout.header)) > 1:
-            return Layout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
+            return TableLayout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
     raise _no_header(top, readings, columns, path)
 
 
-def check_given_columns(names: Sequence[str], columns: Columns) -> None:
+def check_given_columns(names: Sequence[str], columns: WantedColumns) -> None:
     if missing := columns.missing_from(names):
         raise UserError(
             f"data.columns=[{','.join(names)}] lacks {listing(missing)}. {columns.advice}".strip()
@@ -101,12 +103,14 @@ def other_width(path: str, width: int, names: Sequence[str]) -> UserError:
     )
 
 
-def _layout_without_header(top: Sequence[str], names: Sequence[str], columns: Columns, path: str) -> Layout:
+def _layout_without_header(
+    top: Sequence[str], names: Sequence[str], columns: WantedColumns, path: str
+) -> TableLayout:
     """The delimiter is the first one that gives most rows a cell for each name."""
     check_given_columns(names, columns)
     is_csv, has_tabs = text.suffix(path) == ".csv", any("\t" in line for line in top)
     if len(names) == 1:
-        return Layout(names, NO_DELIMITER if is_csv else "\t", 0)
+        return TableLayout(names, NO_DELIMITER if is_csv else "\t", 0)
 
     def usual_width(delimiter: str) -> int:
         records = (line.rstrip("\n").split("\t") for line in top)
@@ -143,16 +147,18 @@ def _layout_without_header(top: Sequence[str], names: Sequence[str], columns: Co
     for header in (names, texts_only):
         for delimiter, width in widths.items():
             if width == len(header) and (header is names or width == max(widths.values())):
-                return Layout(header, NO_DELIMITER if width == 1 and is_csv else delimiter, 0)
+                return TableLayout(header, NO_DELIMITER if width == 1 and is_csv else delimiter, 0)
     raise other_width(path, max(widths.values()), names)
 
 
-def _parted_layout(names: Sequence[str], delimiter: str, columns: Columns) -> Layout:
+def _parted_layout(names: Sequence[str], delimiter: str, columns: WantedColumns) -> TableLayout:
     check_given_columns(names, columns)
-    return Layout(names, delimiter, 0, text_at=next(iter(columns.positions(names, "data.columns").values())))
+    return TableLayout(
+        names, delimiter, 0, text_at=next(iter(columns.positions(names, "data.columns").values()))
+    )
 
 
-def _parted(lines: Iterable[str], layout: Layout, path: str) -> Iterator[tuple[int, list[str]]]:
+def _parted(lines: Iterable[str], layout: TableLayout, path: str) -> Iterator[tuple[int, list[str]]]:
     assert layout.text_at is not None
     for number, line in enumerate(lines, 1):
         *before, rest = line.rstrip("\r\n").split(layout.delimiter, layout.text_at)
@@ -162,7 +168,9 @@ def _parted(lines: Iterable[str], layout: Layout, path: str) -> Iterator[tuple[i
         yield number, record
 
 
-def _no_header(top: Sequence[str], readings: Sequence[Layout], columns: Columns, path: str) -> UserError:
+def _no_header(
+    top: Sequence[str], readings: Sequence[TableLayout], columns: WantedColumns, path: str
+) -> UserError:
     """A delimiter counts only if it gives most lines the same number of cells."""
 
     @functools.cache
@@ -170,7 +178,7 @@ def _no_header(top: Sequence[str], readings: Sequence[Layout], columns: Columns,
         widths = Counter(len(_cells(line, delimiter)) for line in top if line.strip())
         return max(widths, key=widths.__getitem__, default=0)
 
-    def likelihood(layout: Layout) -> tuple[int, bool, bool, int, int]:
+    def likelihood(layout: TableLayout) -> tuple[int, bool, bool, int, int]:
         filled = sum(bool(cell.strip()) for cell in layout.header)
         is_usual = len(layout.header) == usual_width(layout.delimiter)
         return (
@@ -181,7 +189,7 @@ def _no_header(top: Sequence[str], readings: Sequence[Layout], columns: Columns,
             filled,
         )
 
-    best = max(readings, key=likelihood, default=Layout([], ",", 1))
+    best = max(readings, key=likelihood, default=TableLayout([], ",", 1))
     rows = [_cells(line, best.delimiter) for line in top[best.lines_above_data :]]
     where = f"{path}, line {best.lines_above_data}"
     marks = [mark for mark in RARE_DELIMITERS if all(mark in line for line in top if line.strip())]
@@ -192,7 +200,7 @@ def _no_header(top: Sequence[str], readings: Sequence[Layout], columns: Columns,
     return columns.not_found(best.header, where, rows, may_lack_header=True)
 
 
-def _tabs_are_quoted(lines: Iterable[str], layout: Layout, path: str) -> bool:
+def _tabs_are_quoted(lines: Iterable[str], layout: TableLayout, path: str) -> bool:
     """Spreadsheets quote tab-separated fields; GLUE and most scripts leave quotes as plain text."""
     pending: list[str] = []
 
@@ -224,7 +232,7 @@ def _tabs_are_quoted(lines: Iterable[str], layout: Layout, path: str) -> bool:
 
 
 def _records(
-    lines: Iterable[str], layout: Layout, path: str, quoted: bool, escape: str | None
+    lines: Iterable[str], layout: TableLayout, path: str, quoted: bool, escape: str | None
 ) -> Iterator[tuple[int, list[str]]]:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     last_line = ""

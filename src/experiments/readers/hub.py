@@ -15,9 +15,14 @@ ASK_ABOVE_BYTES = 5e9
 
 
 def download(
-    repository: str, patterns: Mapping[str, str], config: Config, instead: str, optional: Collection[str] = ()
+    repository: str,
+    patterns: Mapping[str, str],
+    wanted: Collection[str],
+    config: Config,
+    instead: str,
+    optional: Collection[str],
 ) -> dict[str, list[str]]:
-    """Paths of the files that match each split's pattern. They are fetched once, into the cache.
+    """Paths of the files that match each `wanted` split's pattern. They are fetched once, into the cache.
 
     `instead` says what to pass when the Hub cannot be used. The `optional` splits may be absent.
     """
@@ -27,22 +32,21 @@ def download(
         return storage.join(config.cache, "datasets", repository, name)
 
     def list_files() -> dict[str, list[tuple[str, int]]]:
+        if config.data.download is False:
+            raise UserError(f"No data was given, and data.download=false. Pass {instead}.")
         tree = hub.HfApi().list_repo_tree(repository, repo_type="dataset", recursive=True)
         files = sorted((entry.path, entry.size) for entry in tree if isinstance(entry, hub.hf_api.RepoFile))
-        found = {split: [f for f in files if fnmatch.fnmatch(f[0], glob)] for split, glob in patterns.items()}
-        found = {split: own for split, own in found.items() if own or split not in optional}
-        if not all(found.values()) or any(".." in name.split("/") for name, _ in files):
+        by_split = {
+            split: [f for f in files if fnmatch.fnmatch(f[0], glob)] for split, glob in patterns.items()
+        }
+        by_split = {split: matches for split, matches in by_split.items() if matches or split not in optional}
+        if not all(by_split.values()) or any(".." in name.split("/") for name, _ in files):
             raise FileNotFoundError("its files are not laid out as expected")
-        return found
-
-    def refuse() -> dict[str, list[tuple[str, int]]]:
-        raise UserError(f"No data was given, and data.download=false. Pass {instead}.")
+        return by_split
 
     try:
-        key = ["hub listing", repository, patterns]
-        listing = fingerprints.remembered(
-            config.cache, key, refuse if config.data.download is False else list_files
-        )
+        published = fingerprints.remembered(config.cache, ["hub listing", repository, patterns], list_files)
+        listing = {split: files for split, files in published.items() if split in wanted}
         sizes = {name: size for files in listing.values() for name, size in files}
         missing = {
             name: size for name, size in sizes.items() if not _is_fetched(fetched(name), size, config.cache)

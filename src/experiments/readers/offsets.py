@@ -33,13 +33,13 @@ UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _INSIDE_WORD = regex.compile(rf"(?<=[^\W_])(?<!{UNSPACED})(?!{UNSPACED})(?=[^\W_])")
 
 
-class Span(NamedTuple):
+class MarkedSpan(NamedTuple):
     start: int
     end: int | None  # either this or its text may be missing
     text: str | None
 
 
-Marked = tuple[str, Sequence[Span]]  # a text, and the spans in it
+Marked = tuple[str, Sequence[MarkedSpan]]  # a text, and the spans in it
 
 
 @functools.lru_cache(maxsize=len(COUNTINGS))
@@ -53,7 +53,7 @@ def _places(text: str, counting: str) -> dict[int, int]:
     return dict(zip(counted, itertools.accumulate(map(len, characters), initial=0), strict=True))
 
 
-def placed(text: str, span: Span, counting: str) -> tuple[int, int] | None:
+def placed(text: str, span: MarkedSpan, counting: str) -> tuple[int, int] | None:
     """Its start and end in Python's terms. None if it is not in the text, or other words stand there."""
     start, end = span.start, span.end
     if counting != PLAIN:
@@ -77,7 +77,7 @@ def _plain(text: str) -> list[str]:
     return unicodedata.normalize("NFC", text).replace("\\n", " ").split()
 
 
-def _fits(text: str, span: Span, place: tuple[int, int] | None) -> bool:
+def _fits(text: str, span: MarkedSpan, place: tuple[int, int] | None) -> bool:
     """Without its text, all that tells for a span is that it holds whole words."""
     if place is None or span.text:
         return place is not None

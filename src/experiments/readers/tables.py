@@ -5,28 +5,33 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from experiments.config.schema import DataConfig
 from experiments.core import storage
 from experiments.core.errors import UserError, listing, setting
 from experiments.core.json_values import Json, JsonObject
 from experiments.readers import delimited, fasttext, json_records, text, workbook_limits
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 
-_WHOLE = "whole row"
 Cell = str | list[str]  # a list only where the format has lists; empty if there is no value
 
 
 class Row(NamedTuple):
     where: str  # file and line, for messages
-    cells: dict[str, Cell]  # by the keys of `Columns`
-    whole: dict[str, object] | None = None  # by the file's own headers, if `Columns.keeps_all` asks for it
+    cells: dict[str, Any]  # by the task's names for its columns. Each is a `Cell` until a reader parses it
+    whole: dict[str, object] | None = (
+        None  # by the file's own headers, if `WantedColumns.keeps_all` asks for it
+    )
 
 
 def _row(
-    where: str, cells: dict[str, Cell], columns: Columns, header: Iterable[str], values: Iterable[object]
+    where: str,
+    cells: dict[str, Cell],
+    columns: WantedColumns,
+    header: Iterable[str],
+    values: Iterable[object],
 ) -> Row:
     if not columns.keeps_all:
         return Row(where, cells)
@@ -40,7 +45,7 @@ def _row(
     return Row(where, cells, whole)
 
 
-def read(path: str, columns: Columns, data: DataConfig, member: str = "") -> Iterator[Row]:
+def read(path: str, columns: WantedColumns, data: DataConfig, member: str = "") -> Iterator[Row]:
     """The rows below the header. Blank ones are left out, unless they are a lone column's empty cells.
 
     `member` has the keys to read, with commas between, if a JSON file holds several splits.
@@ -60,7 +65,9 @@ def read(path: str, columns: Columns, data: DataConfig, member: str = "") -> Ite
     return _delimited_rows(path, columns, data)
 
 
-def _named(where: str, record: Json, given: Sequence[str] | None, columns: Columns) -> tuple[str, JsonObject]:
+def _named(
+    where: str, record: Json, given: Sequence[str] | None, columns: WantedColumns
+) -> tuple[str, JsonObject]:
     """A row may be a list, as in `["a text", "its label"]`, or spaCy's `["a text", {"entities": []}]`."""
     if isinstance(record, dict):
         return where, record
@@ -74,7 +81,7 @@ def _named(where: str, record: Json, given: Sequence[str] | None, columns: Colum
     return where, dict(zip(names, record, strict=False))
 
 
-def _cell_of(role: str, columns: Columns, value: object, where: str) -> Cell:
+def _cell_of(role: str, columns: WantedColumns, value: object, where: str) -> Cell:
     if role in columns.nested and isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     cell = _cell(value, where)
@@ -85,7 +92,7 @@ def _cell(value: object, where: str) -> Cell:
     if isinstance(value, str):
         if len(value) > text.MAX_RECORD_CHARACTERS:
             raise text.too_long(where)
-        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
+        return text.trimmed(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float) and value.is_integer():
@@ -102,7 +109,7 @@ def _cell(value: object, where: str) -> Cell:
 def _grid_rows(
     records: Iterable[tuple[int, Sequence[object]]],
     header: Sequence[str],
-    columns: Columns,
+    columns: WantedColumns,
     place: str,
     at: int,
 ) -> Iterator[Row]:
@@ -124,12 +131,12 @@ def _grid_rows(
             blanks.append(Row(where, cells))
 
 
-def _delimited_rows(path: str, columns: Columns, data: DataConfig) -> Iterator[Row]:
+def _delimited_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterator[Row]:
     layout, records = delimited.read(path, columns, data)
     return _grid_rows(records, layout.header, columns, f"{path}, line", layout.lines_above_data)
 
 
-def _fasttext_rows(path: str, columns: Columns, data: DataConfig) -> Iterator[Row]:
+def _fasttext_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterator[Row]:
     if others := columns.required.keys() - {"text", "label"}:
         names = listing(columns.required[role][0] for role in sorted(others))
         raise UserError(f"{path}: fastText's format has only a text and its labels, and no {names}.")
@@ -138,7 +145,7 @@ def _fasttext_rows(path: str, columns: Columns, data: DataConfig) -> Iterator[Ro
         yield Row(f"{path}, line {number}", {"text": content, "label": (labels or "") if is_labelled else ""})
 
 
-def _workbook_rows(path: str, columns: Columns, data: DataConfig) -> Iterator[Row]:
+def _workbook_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterator[Row]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -186,44 +193,46 @@ def _over(rows: Sequence[Sequence[object]], names: Sequence[str], path: str) -> 
     return [""] * filled[0] + list(names)
 
 
-def parquet_records(
-    path: str, wanted: Columns | Sequence[str], batch_size: int = 4096
-) -> Iterator[tuple[str, JsonObject]]:
-    """Where each row is, and its values, nested ones too. `wanted` may name nested fields."""
+@contextmanager
+def _parquet(path: str) -> Iterator[Any]:
     import pyarrow
     from pyarrow import parquet
 
     try:
         with text.open_unzipped(path) as file:
-            table = parquet.ParquetFile(file)
-            header = table.schema_arrow.names
-            if isinstance(wanted, Columns):
-                if wanted.missing_from(header):
-                    first = itertools.islice(table.iter_batches(50), 1)
-                    raise wanted.not_found(
-                        header, path, [list(row.values()) for batch in first for row in batch.to_pylist()]
-                    )
-                names = {role: header[index] for role, index in wanted.positions(header, path).items()}
-                selected = header if wanted.keeps_all else sorted(set(names.values()))
-            else:
-                selected = [name for name in wanted if name.split(".")[0] in header]
-                names = {name.split(".")[0]: name.split(".")[0] for name in selected}
-            batches = table.iter_batches(batch_size, columns=selected)
-            for number, row in enumerate(itertools.chain.from_iterable(b.to_pylist() for b in batches), 1):
-                whole = {_WHOLE: row} if isinstance(wanted, Columns) and wanted.keeps_all else {}
-                yield f"{path}, row {number}", {role: row[name] for role, name in names.items()} | whole
+            yield parquet.ParquetFile(file)
     except (pyarrow.ArrowException, *text.DAMAGED_GZIP) as error:
         raise UserError(f"{path}: cannot be read as Parquet ({error}).") from error
 
 
-def _parquet_rows(path: str, columns: Columns, _: DataConfig) -> Iterator[Row]:
-    for where, values in parquet_records(path, columns):
-        whole = values.pop(_WHOLE, {})
-        cells = {role: _cell_of(role, columns, value, where) for role, value in values.items()}
-        yield _row(where, cells, columns, whole, whole.values())
+def parquet_records(path: str, fields: Sequence[str] | None, batch_size: int = 4096) -> Iterator[JsonObject]:
+    """Each row's values. `fields` may name nested ones, and those that the file lacks are left out."""
+    with _parquet(path) as table:
+        for batch in table.iter_batches(batch_size, columns=fields):
+            yield from batch.to_pylist()
 
 
-def rows_of_records(records: Iterable[tuple[str, JsonObject]], columns: Columns, path: str) -> Iterator[Row]:
+def parquet_header(path: str) -> list[str]:
+    with _parquet(path) as table:
+        return list(table.schema_arrow.names)
+
+
+def _parquet_rows(path: str, columns: WantedColumns, _: DataConfig) -> Iterator[Row]:
+    header = parquet_header(path)
+    if columns.missing_from(header):
+        first = itertools.islice(parquet_records(path, None, 50), 50)
+        raise columns.not_found(header, path, [list(record.values()) for record in first])
+    names = {role: header[index] for role, index in columns.positions(header, path).items()}
+    records = parquet_records(path, None if columns.keeps_all else sorted(set(names.values())))
+    for number, record in enumerate(records, 1):
+        where = f"{path}, row {number}"
+        cells = {role: _cell_of(role, columns, record[name], where) for role, name in names.items()}
+        yield _row(where, cells, columns, record, record.values())
+
+
+def rows_of_records(
+    records: Iterable[tuple[str, JsonObject]], columns: WantedColumns, path: str
+) -> Iterator[Row]:
     known: dict[tuple[str, ...], dict[str, int]] = {}
     first = path
     sample: list[JsonObject] = []
@@ -249,7 +258,7 @@ def rows_of_records(records: Iterable[tuple[str, JsonObject]], columns: Columns,
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-READERS: dict[str, Callable[[str, Columns, DataConfig], Iterator[Row]]] = {
+READERS: dict[str, Callable[[str, WantedColumns, DataConfig], Iterator[Row]]] = {
     **dict.fromkeys(DELIMITED, _delimited_rows),
     **dict.fromkeys(JSON, read),
     **dict.fromkeys(WORKBOOKS, _workbook_rows),
@@ -257,7 +266,7 @@ READERS: dict[str, Callable[[str, Columns, DataConfig], Iterator[Row]]] = {
 }
 
 
-def has_column(path: str, columns: Columns, data: DataConfig, role: str, member: str = "") -> bool:
+def has_column(path: str, columns: WantedColumns, data: DataConfig, role: str, member: str = "") -> bool:
     """Only in JSON can a later row have a column that the first one lacks."""
     rows = read(path, columns, data, member) if is_table(path) else iter(())
     return any(role in row.cells for row in itertools.islice(rows, None if text.suffix(path) in JSON else 1))
@@ -271,12 +280,7 @@ def class_names(path: str, column: Sequence[str]) -> list[str] | None:
     """Those that the Hub's Parquet files give to the numbers in a column of tags."""
     if text.suffix(path) != ".parquet":
         return None
-    from pyarrow import ArrowException, parquet
-
-    with (
-        suppress(KeyError, TypeError, ValueError, StopIteration, ArrowException),
-        text.open_unzipped(path) as file,
-    ):
-        features = json.loads(parquet.read_schema(file).metadata[b"huggingface"])["info"]["features"]
+    with suppress(KeyError, TypeError, ValueError, StopIteration), _parquet(path) as table:
+        features = json.loads(table.schema_arrow.metadata[b"huggingface"])["info"]["features"]
         return list(next(features[name] for name in column if name in features)["feature"]["names"])
     return None

@@ -7,7 +7,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, cast
+from typing import IO, Any, AnyStr, cast
 
 from experiments.core import storage
 from experiments.core.errors import UserError
@@ -35,6 +35,11 @@ def open_unzipped(path: str) -> Iterator[IO[bytes]]:
         yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if path.lower().endswith(".gz") else file
 
 
+def trimmed(text: str) -> str:
+    """Without the white space around it, and with line feeds for all line ends."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
 def codec(encoding: str) -> str:
     return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
@@ -60,53 +65,40 @@ def _damaged(path: str, line: int, error: Exception) -> UserError:
     return UserError(f"{path}, line {line}: the gzip data is cut off or damaged ({error}). Fetch it again.")
 
 
-def _last_filled(path: str, line: str | bytes, number: int, before: int) -> int:
-    """The number of the last line that is not blank."""
-    if not line.isspace():
-        return number
-    if number - before > MAX_BLANK_LINES:
-        raise UserError(
-            f"{path}, line {before + 1}: more than the limit of {MAX_BLANK_LINES:,} blank lines follow."
-        )
-    return before
+
+
+def _checked_lines(path: str, file: IO[AnyStr], encoding: str) -> Iterator[AnyStr]:
+    count = last_filled = 0
+    try:
+        while line := file.readline(MAX_RECORD_CHARACTERS + 1):
+            count += 1
+            if len(line) > MAX_RECORD_CHARACTERS:
+                raise too_long(f"{path}, line {count}")
+            if not line.isspace():
+                last_filled = count
+            elif count - last_filled > MAX_BLANK_LINES:
+                where = f"{path}, line {last_filled + 1}"
+                raise UserError(f"{where}: more than the limit of {MAX_BLANK_LINES:,} blank lines follow.")
+            yield line
+    except UnicodeError as error:
+        decoded_ahead = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        line_number = count + 1 + decoded_ahead.count(b"\n")
+        raise undecodable(f"{path}, line {line_number}", encoding, getattr(error, "object", b"")) from error
+    except DAMAGED_GZIP as error:
+        raise _damaged(path, count + 1, error) from error
 
 
 def lines(path: str, encoding: str, newline: str | None = None) -> Iterator[str]:
     """Decoded lines with their line feeds. `newline` is as in `open`."""
-    count = last_filled = 0
     with open_unzipped(path) as file:
-        text = io.TextIOWrapper(file, codec(encoding), newline=newline)
-        try:
-            while line := text.readline(MAX_RECORD_CHARACTERS + 1):
-                count += 1
-                if len(line) > MAX_RECORD_CHARACTERS:
-                    raise too_long(f"{path}, line {count}")
-                last_filled = _last_filled(path, line, count, last_filled)
-                yield line
-        except UnicodeError as error:
-            decoded_ahead = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            line_number = count + 1 + decoded_ahead.count(b"\n")
-            raise undecodable(
-                f"{path}, line {line_number}", encoding, getattr(error, "object", b"")
-            ) from error
-        except DAMAGED_GZIP as error:
-            raise _damaged(path, count + 1, error) from error
+        yield from _checked_lines(path, io.TextIOWrapper(file, codec(encoding), newline=newline), encoding)
 
 
 def raw_lines(path: str) -> Iterator[tuple[int, bytes]]:
     """Numbered lines that are not blank, undecoded, for large files that other processes parse."""
-    count = last_filled = 0
     with open_unzipped(path) as file:
-        buffered = io.BufferedReader(cast(Any, file), 1 << 16)
-        try:
-            while line := buffered.readline(MAX_RECORD_CHARACTERS + 1):
-                count += 1
-                if len(line) > MAX_RECORD_CHARACTERS:
-                    raise too_long(f"{path}, line {count}")
-                if (last_filled := _last_filled(path, line, count, last_filled)) == count:
-                    yield count, line
-        except DAMAGED_GZIP as error:
-            raise _damaged(path, count + 1, error) from error
+        undecoded = _checked_lines(path, io.BufferedReader(cast(Any, file), 1 << 16), "")
+        yield from ((number, line) for number, line in enumerate(undecoded, 1) if not line.isspace())
 
 
 @contextmanager

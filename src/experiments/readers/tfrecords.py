@@ -15,7 +15,7 @@ def is_tfrecord(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Record:
+class BertRecord:
     features: Any
     where: str
 
@@ -42,7 +42,7 @@ class Record:
         return list(self.values("input_ids")[:length]), first_segment_length
 
 
-def read(path: str) -> Iterator[Record]:
+def read(path: str) -> Iterator[BertRecord]:
     from google.protobuf.message import DecodeError
 
     from experiments.core.backend import tf
@@ -52,6 +52,9 @@ def read(path: str) -> Iterator[Record]:
         for count, raw in enumerate(
             tf.compat.v1.io.tf_record_iterator(path, "GZIP" if path.endswith(".gz") else ""), 1
         ):
-            yield Record(tf.train.Example.FromString(raw).features.feature, f"{path}, record {count}")
+            yield BertRecord(tf.train.Example.FromString(raw).features.feature, f"{path}, record {count}")
     except (tf.errors.OpError, DecodeError) as error:
         raise UserError(f"{path}, record {count + 1}: the TFRecord file is cut off or damaged.") from error
+
+
+Record = BertRecord

@@ -3,12 +3,12 @@
 import dataclasses
 
 from experiments.readers import tables, text
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 
 REJECTED = "rows that the annotator rejected or ignored"
 
 
-def with_verdicts(columns: Columns, path: str) -> Columns:
+def with_verdicts(columns: WantedColumns, path: str) -> WantedColumns:
     """Label Studio numbers each submitted annotation. Prodigy writes an `answer`, and only to JSON."""
     wanted = {name for names in (*columns.required.values(), *columns.optional.values()) for name in names}
     prodigy = {"verdict": ["answer"]} if text.suffix(path) in tables.JSON and "answer" not in wanted else {}

@@ -8,87 +8,70 @@ from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Skipped, Split
+from experiments.datasets.finder import FolderLayout, paths_in
 from experiments.datasets.reader import SAMPLES, Column
-from experiments.readers import archives, json_records, split_files, tables, text
-from experiments.readers.columns import Columns
+from experiments.readers import tables, text
+from experiments.readers.tables import Row
 from experiments.tasks.classify import layout
 from experiments.tasks.classify.settings import ClassifySettings
-from experiments.tasks.text_labels import rows
-from experiments.tasks.text_labels.examples import Example, Gold, TextExample
+from experiments.tasks.text_labels.examples import Example, Gold
 from experiments.tasks.text_labels.label_cells import bits, listed, split_labels
 from experiments.tasks.text_labels.labels import label_key
-from experiments.tasks.text_labels.reader import TextOrRecordReader
-from experiments.tasks.text_labels.rows import RowNumbers
+from experiments.tasks.text_labels.reader import TextReader
+from experiments.tasks.text_labels.reader import LABEL_COLUMN
 
 
-class TableReader(TextOrRecordReader[ClassifySettings]):
+class TableReader(TextReader[ClassifySettings]):
     sample = "tickets"
     takes_unlabelled = True
     reading_settings = ("kind", "text", "text_pair", "label", "id", "separator")
+    column_advice = "Name yours in task.text and task.label."
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.takes_pairs = self.settings.text_pair is not None
+        settings = self.settings
+        parts, pair, label = settings.text_parts, settings.text_pair, settings.label
+        self.takes_pairs, self.takes_extra_splits = pair is not None, bool(settings.no_class)
+        first = Column("text", parts, aliases=["text"]) if len(parts) == 1 else Column("text", ["text"], parts)
+        second = [] if pair is None else [Column("pair", [pair], aliases=["text_pair"])]
+        self.columns = [first._replace(setting="task.text"), *second]
+        if isinstance(label, str):
+            self.gold_columns = [Column("label", [label], setting="task.label", is_nested=True)]
+        else:
+            self.gold_columns = [Column(f"{LABEL_COLUMN}{name}", [name]) for name in label]
+        if settings.id:
+            self.id_column = Column("id", [settings.id])
+
 
     @property
-    def columns(self) -> Sequence[Column]:  # type: ignore[override]
-        parts, pair = self.settings.text_parts, self.settings.text_pair
-        first = Column("text", ["text"], parts) if parts[1:] else Column("text", [parts[0], "text"])
-        return [first, Column("pair", [pair, "text_pair"])] if pair else [first]
+    def label_kind(self) -> str:
+        return self.settings.kind
 
     @property
     def learns_without_rows(self) -> bool:
         return bool(self.settings.labels)
 
-    def native(self, path: str) -> list[Split]:
-        if path == str(SAMPLES / self.sample):
-            folder = storage.join(path, self.settings.kind).removesuffix("/classes")
-            return [Split(name, (storage.join(folder, f"{name}.csv"),)) for name in ("train", "eval")]
-        if keys := json_records.split_keys(path, self.config.data.encoding):
-            members = split_files.of_keys(path, keys, with_extras=bool(self.settings.no_class))
-            return [Split(name, (path,), own) for name, own in members.items()]
-        return layout.find_splits(archives.unpacked(path, self.config.cache))
+    def folder_layout(self, folder: str) -> FolderLayout:
+        if folder != str(SAMPLES / self.sample):
+            return layout.of_folder(folder)
+        folder = storage.join(folder, self.settings.kind).removesuffix("/classes")
+        return FolderLayout(folder, list(filter(tables.is_table, paths_in(folder))))
 
-    def read_texts(self, path: str, split: Split, numbers: RowNumbers) -> Iterator[TextExample | Skipped]:
+    def file_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
         if storage.is_folder(path):
-            yield from self._read_folders(path, split)
+            yield from self._folder_rows(path, split)
             return
         vector_size = functools.cache(lambda: self.vector_size(path, split))
-        for example in self._rows(path, split, numbers):
-            if isinstance(example, TextExample) and isinstance(example.label, str | list):
-                example = example._replace(label=self._label(example.label, example.where, vector_size))
-                if example.label is None and not split.is_test:
-                    example = Skipped("rows without a label", example.where)
-            yield example
-
-    def _rows(self, path: str, split: Split, numbers: RowNumbers) -> Iterator[TextExample | Skipped]:
-        settings = self.settings
-        parts = {f"text{number or ''}": name for number, name in enumerate(settings.text_parts)}
-        required = {**parts, "pair": settings.text_pair, "id": settings.id}
-        texts = Columns(
-            {role: [name] for role, name in required.items() if name is not None},
-            {} if settings.id else {"id": ["id"]},
-            "Name yours in task.text and task.label.",
-            nested=["label"],
-            keys={"text": "task.text", "label": "task.label"},
-        )
-        columns = rows.for_split(split, texts, settings.label_columns, not isinstance(settings.label, str))
-        has_scores = settings.kind == "regression"
-        return rows.examples(
-            path,
-            split,
-            columns,
-            self.config.data,
-            numbers,
-            has_scores=has_scores,
-            has_lists=settings.kind == "multilabel",
-        )
+        for row in super().file_rows(path, split):
+            if isinstance(row, Row) and _has_label(row, split) and self.settings.kind != "regression":
+                row.cells["label"] = self._label(row.cells["label"], row.where, vector_size)
+            yield row
 
     def _cells(self, path: str, split: Split) -> Iterator[tuple[Gold, str]]:
         """The labels as the file has them, and where each is."""
-        for example in self._rows(path, split, RowNumbers(split)):
-            if isinstance(example, TextExample) and example.label is not None:
-                yield example.label, example.where
+        for row in super().file_rows(path, split):
+            if isinstance(row, Row) and _has_label(row, split):
+                yield row.cells["label"], row.where
 
     def _items(self, cell: tables.Cell, where: str) -> list[str] | None:
         """None if the cell is the name of one class."""
@@ -132,11 +115,11 @@ class TableReader(TextOrRecordReader[ClassifySettings]):
             cells = (cell for path in files for cell, _ in self._cells(path, split))
             return (label_key(str(cell).strip('[]"')) == "-1" for cell in cells)
 
-        if not (next(found := are_placeholders(test), False) and all(found)):
+        if not (next(hidden := are_placeholders(test), False) and all(hidden)):
             return False
         return not (train and any(are_placeholders(train)))
 
-    def _read_folders(self, root: str, split: Split) -> Iterator[TextExample | Skipped]:
+    def _folder_rows(self, root: str, split: Split) -> Iterator[Row | Skipped]:
         if self.settings.kind != "classes" or self.takes_pairs:
             raise UserError(
                 f"{root}: a folder for each class holds single texts with one class. Use a table."
@@ -148,12 +131,11 @@ class TableReader(TextOrRecordReader[ClassifySettings]):
             if text.suffix(file) not in (".txt", ".md", ".eml", ""):
                 yield Skipped("files that are not plain text", file)
                 continue
-            content = text.whole_text(file, self.config.data.encoding)
-            content = content.replace("\r\n", "\n").replace("\r", "\n").strip()
+            content = text.trimmed(text.whole_text(file, self.config.data.encoding))
             if len(content) > text.MAX_RECORD_CHARACTERS:
                 raise text.too_long(file)
             if split.is_test or (content and label):
-                yield TextExample(name, content, None, label, file)
+                yield Row(file, {"id": name, "text": content, "label": label})
             else:
                 yield Skipped("files outside a class's folder" if content else "files without text", file)
 
@@ -170,3 +152,9 @@ class TableReader(TextOrRecordReader[ClassifySettings]):
 
     def labels_in(self, stratum: str) -> list[str] | None:
         return list(map(label_key, json.loads(stratum))) if self.settings.kind == "multilabel" else None
+
+
+def _has_label(row: Row, split: Split) -> bool:
+    """That of a row without text does not count, since the row is skipped."""
+    cells = row.cells
+    return cells["label"] is not None and bool(split.is_test or cells.get("text") or cells.get("pair"))

@@ -10,11 +10,11 @@ from experiments.config.schema import DataConfig
 from experiments.core import storage
 from experiments.core.errors import UserError, listing
 from experiments.readers import tables, text
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 from experiments.tasks.text_labels.labels import MAX_CLASSES, Labels, label_key
 
 NO_CLASS_LINES = ("# ", "```")  # a comment, and the fence around a pasted list
-COLUMNS = Columns(
+COLUMNS = WantedColumns(
     {"name": ["name", "label", "class", "category"]},
     {"description": ["description"]},
     "A table of classes has the column name, and may have description. A .txt file has a name on each line.",

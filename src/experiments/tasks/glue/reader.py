@@ -1,37 +1,49 @@
 """The nine GLUE sets, from their own TSV files or from the Hub."""
 
+import dataclasses
 import re
-from collections.abc import Iterator, Sequence
 
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Skipped, Split
-from experiments.datasets.reader import SAMPLES, Column
-from experiments.readers import archives, hub, split_files, text
-from experiments.readers.columns import Columns
+from experiments.datasets.examples import Split
+from experiments.datasets.finder import FolderLayout, paths_in, without_test_labels
+from experiments.datasets.reader import Column, HubSet
+from experiments.readers import text
+from experiments.readers.columns import WantedColumns
 from experiments.tasks.glue.sets import SETS, GlueSettings
-from experiments.tasks.text_labels import rows
-from experiments.tasks.text_labels.examples import TextExample
-from experiments.tasks.text_labels.garden_records import native_records
-from experiments.tasks.text_labels.labels import SCORE
-from experiments.tasks.text_labels.reader import TextOrRecordReader
-from experiments.tasks.text_labels.rows import RowNumbers
+from experiments.tasks.text_labels import garden_records
+from experiments.tasks.text_labels.reader import TextReader
+
+DIAGNOSTIC = "test_ax"  # the split that an MNLI model answers besides its own
 
 
-class GlueReader(TextOrRecordReader[GlueSettings]):
+class GlueReader(TextReader[GlueSettings]):
     sample = "glue"
     reading_settings = ("name",)
+    id_column = Column("id", ["index", "idx", "id"], is_optional=True)
+    no_label = ("", "-", "-1")
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._set = SETS[self.settings.name]
-        self.labels, self.takes_pairs = self._set.labels, bool(self._set.pair)
+        name = self.settings.name
+        self._set = glue_set = SETS[name]
+        self.labels, self.takes_pairs = glue_set.labels, bool(glue_set.pair)
+        pair = [Column("pair", glue_set.pair, aliases=["text_pair"])] if glue_set.pair else []
+        self.columns = [Column("text", glue_set.text, aliases=["text"]), *pair]
+        self.gold_columns = [Column("label", [glue_set.label, "label"])]
+        self.column_advice = f"Is this a file of task.name={name}?"
+        patterns = {split: f"{name}/{stem}-*.parquet" for split, stem in self._stems("validation").items()}
+        self.hub_set = HubSet(
+            "nyu-mll/glue",
+            patterns | ({DIAGNOSTIC: "ax/test-*.parquet"} if name == "mnli" else {}),
+            f"data.path=FOLDER, where it holds {glue_set.folder}/train.tsv",
+            [DIAGNOSTIC],
+            Split if name == "mrpc" else without_test_labels,  # only MRPC's test set has real labels there
+        )
 
-    @property
-    def columns(self) -> Sequence[Column]:  # type: ignore[override]
-        both = [Column("text", [*self._set.text, "text"]), Column("pair", [*self._set.pair, "text_pair"])]
-        return both[: 1 + self.takes_pairs]
+    def wanted_columns(self, split: Split) -> WantedColumns:
+        return dataclasses.replace(super().wanted_columns(split), headerless=self._set.headerless)
 
     def _stems(self, validation: str) -> dict[str, str]:
         if self.settings.name != "mnli":
@@ -44,76 +56,32 @@ class GlueReader(TextOrRecordReader[GlueSettings]):
             "test_mismatched": "test_mismatched",
         }
 
-    def native(self, path: str) -> list[Split]:
-        """`path` may be the set's own folder, or hold it."""
-        root = archives.unpacked(path, self.config.cache)
-        own_names = (self._set.folder.lower(), self.settings.name)
-        parents = [root, storage.join(root, "glue_data")]
-        own = [
-            storage.join(p, name)
-            for p in parents
-            for name in storage.children(p)
-            if name.lower() in own_names
-        ]
-        folder = own[0] if own else root
-        if records := native_records(folder):
+    def folder_layout(self, folder: str) -> FolderLayout:
+        """`folder` may be the set's own, or hold it."""
+        name, spellings = self.settings.name, (self._set.folder.lower(), self.settings.name)
+        inside = [*paths_in(folder), *paths_in(storage.join(folder, "glue_data"))]
+        folder = next((path for path in inside if storage.name(path).lower() in spellings), folder)
+        if records := garden_records.layout(folder):
             return records
-        others = {each.folder.lower() for each in SETS.values()} - set(own_names)
-        if storage.name(folder).lower() in others:
-            raise UserError(
-                f"data.path={path} holds another set than task.name={self.settings.name}. Change one."
+        if storage.name(folder).lower() in {SETS[other].folder.lower() for other in SETS if other != name}:
+            raise UserError(f"data.path={folder} holds another set than task.name={name}. Change one.")
+        tables = [path for path in paths_in(folder) if text.suffix(path) in (".tsv", ".csv", ".parquet")]
+        splits = {
+            path: split
+            for split, stem in self._stems("(dev|validation)").items()
+            for path in tables
+            if re.match(rf"(?i){stem}(\.|[-_]\d+[-_]of[-_]\d)", storage.name(path))
+        }
+        if splits and name == "mnli":
+            beside = (
+                storage.join(storage.parent(folder), f) for f in ("diagnostic/diagnostic.tsv", "AX.tsv")
             )
-        names = storage.children(folder)
-        tables = [
-            storage.join(folder, name) for name in names if text.suffix(name) in (".tsv", ".csv", ".parquet")
-        ]
-        found = []
-        for name, stem in self._stems("(dev|validation)").items():
-            pattern = rf"(?i){stem}(\.|[-_]\d+[-_]of[-_]\d)"
-            named = [path for path in tables if re.match(pattern, storage.name(path))]
-            if named := [path for path in named if text.suffix(path) == ".tsv"] or named:
-                found.append(
-                    Split(name, split_files.shards(named, name), labelled=not name.startswith("test"))
-                )
-        if not found:
-            raise UserError(f"data.path={path} holds neither {self._set.folder}/train.tsv nor train.tsv.")
-        split_files.warn_of_left_out(folder, tables, [path for split in found for path in split.files])
-        if self.settings.name == "mnli" and not root.startswith(str(SAMPLES)):
-            places = [
-                storage.join(storage.parent(folder), name) for name in ("diagnostic/diagnostic.tsv", "AX.tsv")
-            ]
-            found += [
-                Split("test_ax", (place,), labelled=False) for place in places if storage.exists(place)
-            ][:1]
-        return found
-
-    def download(self, *, with_train: bool) -> list[Split]:
-        name = self.settings.name
-        patterns = {split: f"{name}/{stem}-*.parquet" for split, stem in self._stems("validation").items()}
-        if name == "mnli":  # the diagnostic set is answered by an MNLI model
-            patterns["test_ax"] = "ax/test-*.parquet"
-        files = hub.download(
-            "nyu-mll/glue",
-            patterns,
-            self.config,
-            f"data.path=FOLDER, where it holds {self._set.folder}/train.tsv",
-            optional=["test_ax"],
-        )
-        # Of the Hub's test sets, only MRPC's has real labels.
-        return [
-            Split(s, tuple(paths), labelled=name == "mrpc" or not s.startswith("test"))
-            for s, paths in files.items()
-        ]
-
-    def read_texts(self, path: str, split: Split, numbers: RowNumbers) -> Iterator[TextExample | Skipped]:
-        glue_set = self._set
-        texts = Columns(
-            {"text": glue_set.text} | ({"pair": glue_set.pair} if glue_set.pair else {}),
-            {"id": ["index", "idx", "id"]},
-            f"Is this a file of task.name={self.settings.name}?",
-            glue_set.headerless,
-        )
-        columns = rows.for_split(split, texts, [glue_set.label, "label"])
-        return rows.examples(
-            path, split, columns, self.config.data, numbers, ("", "-", "-1"), has_scores=self.labels is SCORE
+            splits |= dict.fromkeys(list(filter(storage.exists, beside))[:1], DIAGNOSTIC)
+        return FolderLayout(
+            folder,
+            sorted({*tables, *splits}),
+            splits.get,
+            rank=lambda path: text.suffix(path) != ".tsv",
+            make_split=without_test_labels,
+            if_empty=f"holds neither {self._set.folder}/train.tsv nor train.tsv.",
         )

@@ -60,7 +60,7 @@ def _layout(path: str, encoding: str, columns: Sequence[str] | None) -> tuple[in
     cells = list(zip(*(fields for fields in top if len(fields) == width), strict=True))
     if width == 1 or not cells:
         return width, 0, width - 1
-    tagged = [at for at, own in enumerate(cells) if sum(map(_is_tag, own)) > 0.6 * len(own)]
+    tagged = [at for at, column in enumerate(cells) if sum(map(_is_tag, column)) > 0.6 * len(column)]
     firsts = [fields[0] for before, fields in itertools.pairwise([[], *top]) if fields and not before]
     is_numbered = width > 2 and all(map(str.isdigit, cells[0])) and set(firsts) <= {"0", "1"}
     word_at = next((at for at in range(is_numbered, width) if at not in tagged), 0)

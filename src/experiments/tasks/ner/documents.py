@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
-from experiments.readers.offsets import PLAIN, Span, placed
+from experiments.readers.offsets import PLAIN, MarkedSpan, placed
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner import words
 
@@ -16,8 +16,8 @@ CUTTING = "marked with a span that cuts a word, and is widened to it"
 SEVERAL_TYPES = "marked with several types on one span, of which the first is kept"
 
 
-class Entity(NamedTuple):
-    span: Span
+class MarkedEntity(NamedTuple):
+    span: MarkedSpan
     types: Sequence[str]
 
 
@@ -48,7 +48,7 @@ def of_words(name: str, words: Sequence[str], tags: Sequence[str] | None, where:
 
 
 def of_text(
-    name: str, text: str, entities: Sequence[Entity] | None, where: str, counting: str = PLAIN
+    name: str, text: str, entities: Sequence[MarkedEntity] | None, where: str, counting: str = PLAIN
 ) -> Document:
     offsets = words.atoms(text)
     if entities is None:
@@ -93,14 +93,14 @@ def as_prose(document: Document) -> Document:
         return document
     text, offsets = words.as_prose(document.words)
     entities = [
-        Entity(Span(offsets[first][0], offsets[after - 1][1], None), [kind])
+        MarkedEntity(MarkedSpan(offsets[first][0], offsets[after - 1][1], None), [kind])
         for kind, first, after in tagging.chunks(document.tags)
         if "".join(document.words[first:after]).strip()
     ]
     return of_text(document.id, text, entities, document.where)
 
 
-def entity_of(marked: Json, where: str) -> Entity:
+def entity_of(marked: Json, where: str) -> MarkedEntity:
     """doccano and spaCy write `[start, end, type]` or `start_offset`.
 
     Label Studio and Prodigy write `start`.
@@ -116,8 +116,10 @@ def entity_of(marked: Json, where: str) -> Entity:
         types = [str(each).strip() for each in (kinds if isinstance(kinds, list) else [kinds])]
         quoted = marked.get("text") if isinstance(marked, dict) else None
         if types and all(types):
-            return Entity(
-                Span(int(start), int(end), quoted if isinstance(quoted, str) and quoted.strip() else None),
+            return MarkedEntity(
+                MarkedSpan(
+                    int(start), int(end), quoted if isinstance(quoted, str) and quoted.strip() else None
+                ),
                 types,
             )
     except (KeyError, TypeError, ValueError, StopIteration):

@@ -1,57 +1,64 @@
 """Documents from CoNLL files, from tables of words and tags, and from texts with marked spans."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator
 
+from experiments.config.schema import Config
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Facts, Skipped, Split
+from experiments.datasets.examples import GIVEN, Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
 from experiments.readers import literals, tables, text, verdicts
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
+from experiments.readers.offsets import PLAIN
 from experiments.readers.tables import Row
 from experiments.tasks.ner import conll, documents
 from experiments.tasks.ner.documents import Document
 from experiments.tasks.ner.settings import NerSettings
-from experiments.tasks.ner.table import Table
+from experiments.tasks.ner.table import EntityTable
 from experiments.tasks.ner.tags import TAG, standard
 
+WORD_COLUMNS = ["tokens", "words", "token", "word"]
 TAG_COLUMNS = ("tags", "ner_tags", "labels", "label", "entities", "spans", "ents", "tag")
 
 
 class NerReader(Reader[NerSettings, Document]):
     sample = "ner"
     reading_settings = ("tokens", "tags", "text", "tag_names", "bare_tags", "sentence")
+    column_advice = "Name yours in task.tokens or task.text, and in task.tags."
 
-    def read(self, split: Split) -> Iterator[Document | Skipped]:
-        found = itertools.chain.from_iterable(self._of_file(path, split) for path in split.files)
-        for number, document in enumerate(found):
-            if isinstance(document, Skipped):
-                yield document
-            elif split.is_test or (document.offsets and document.tags is not None):
-                yield document if document.id else document._replace(id=str(number))
-            else:
-                yield Skipped(
-                    "rows without tags" if document.offsets else "rows without text", document.where
-                )
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._tag_headers = [self.settings.tags] if self.settings.tags else TAG_COLUMNS
+        self.columns = [Column("text", [self.settings.text or "text"], may_be_words=True)]
+        self.gold_columns = [Column("tags", self._tag_headers, setting="task.tags", is_nested=True)]
 
-    def _of_file(self, path: str, split: Split) -> Iterator[Document | Skipped]:
+    def file_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
+        """Rows with a text and its marked entities, or with words and their tags."""
         data = self.config.data
         if self._is_table(path):
-            columns = verdicts.with_verdicts(self._columns(split), path)
-            table = Table(path, split, columns, data, self.tags_of(path))
+            wanted = verdicts.with_verdicts(self.wanted_columns(split), path)
+            table = EntityTable(path, split, wanted, data, self.tags_of(path))
             return table.of_words() if self.settings.sentence else table.of_rows()
         if split.labelled or conll.is_conll(path, data.encoding, data.columns):
-            sentences = conll.read(
-                path, data.encoding, data.columns, self.tags_of(path) if split.labelled else None
-            )
-            return (
-                documents.of_words("", words, tags, f"{path}, line {line}") for line, words, tags in sentences
-            )
+            tag_of = self.tags_of(path) if split.labelled else None
+            sentences = conll.read(path, data.encoding, data.columns, tag_of)
+            return (Row(f"{path}, line {n}", {"text": words, "tags": tags}) for n, words, tags in sentences)
         lines = enumerate(text.lines(path, data.encoding), 1)
-        return (
-            documents.of_text("", line.removesuffix("\n"), None, f"{path}, line {number}")
-            for number, line in lines
-        )
+        return (Row(f"{path}, line {number}", {"text": line.removesuffix("\n")}) for number, line in lines)
+
+    def example_or_skipped(self, row: Row, split: Split) -> Document | Skipped:
+        if not (document := self.example(row)).offsets:
+            return Skipped("rows without text", row.where)
+        return Skipped("rows without tags", row.where) if document.tags is None else document
+
+    def example(self, row: Row) -> Document:
+        where, cells, whole = row
+        name, given, marks = str(cells["id"]), cells["text"], cells.get("tags")
+        if isinstance(given, str):
+            document = documents.of_text(name, given, marks, where, cells.get("counting", PLAIN))
+        else:
+            document = documents.of_words(name, given, marks, where)
+        return document._replace(columns=whole) if whole else document
 
     def _is_table(self, path: str) -> bool:
         """A file with tabs is one if it has a header, or a list in a cell.
@@ -64,7 +71,7 @@ class NerReader(Reader[NerSettings, Document]):
             return True
         encoding = self.config.data.encoding
         cells = next(text.lines(path, encoding), "").strip().split("\t")
-        has_header = not self._columns(Split("test", ())).missing_from(cells) and not TAG.fullmatch(cells[-1])
+        has_header = not self.wanted_columns(GIVEN).missing_from(cells) and not TAG.fullmatch(cells[-1])
         has_lists = not cells[0].startswith("#") and any(
             isinstance(literals.parse(cell.strip('"')), list) and len(cell) > 4 for cell in cells
         )
@@ -72,37 +79,25 @@ class NerReader(Reader[NerSettings, Document]):
             has_lists and bool(self.config.data.columns)
         )
 
-    def _columns(self, split: Split) -> Columns:
-        settings = self.settings
-        tokens = (
-            [settings.tokens]
-            if settings.tokens
-            else []
-            if settings.text
-            else ["tokens", "words", "token", "word"]
-        )
-        raw = [settings.text or "text"] * (not settings.tokens)
-        # Where a test set has no such column, it is only predicted.
-        tags = {"tags": self._tag_columns} if split.labelled else {}
+    def wanted_columns(self, split: Split) -> WantedColumns:
+        """A table may have words in place of the text. Its `input` is whichever it has."""
+        settings, wanted = self.settings, super().wanted_columns(split)
+        gold = dict(wanted.required)
+        raw = list(gold.pop("text")) * (not settings.tokens)
+        tokens = [settings.tokens] if settings.tokens else [] if settings.text else WORD_COLUMNS
         sentence = {"sentence": [settings.sentence]} if settings.sentence else {}
-        return Columns(
-            {"input": [*tokens, *raw], **({} if split.is_test else tags), **sentence},
-            {"tokens": tokens, "text": raw, "id": ["id"], **(tags if split.is_test else {})},
-            "Name yours in task.tokens or task.text, and in task.tags.",
-            trailing=list(tags) if split.is_test else [],
-            nested=["input", "tokens", "text", "tags"],
+        return dataclasses.replace(
+            wanted,
+            required={"input": [*tokens, *raw], **gold, **sentence},
+            optional={"tokens": tokens, "text": raw, **wanted.optional},
+            nested=["input", "tokens", "text", *wanted.nested],
             verbatim=["input", "text"],
-            keeps_all=split.keeps_columns,
-            keys={"input": "task.text", "tags": "task.tags"},
+            keys={"input": "task.text", **wanted.keys},
         )
-
-    @property
-    def _tag_columns(self) -> Sequence[str]:
-        return [self.settings.tags] if self.settings.tags else TAG_COLUMNS
 
     def tags_of(self, path: str) -> Callable[[str, str], str]:
         """Checks one of this file's tags, given where it is, and spells it in the standard way."""
-        names = self.settings.tag_names or tables.class_names(path, self._tag_columns)
+        names = self.settings.tag_names or tables.class_names(path, self._tag_headers)
 
         def checked(tag: str, where: str) -> str:
             if tag.isdecimal():
@@ -127,13 +122,3 @@ class NerReader(Reader[NerSettings, Document]):
 
     def describe(self, example: Document) -> Facts:
         return Facts([example.text], cells=example.columns or {"text": example.text})
-
-    @property
-    def columns(self) -> Sequence[Column]:  # type: ignore[override]
-        return [Column("text", [self.settings.text or "text"], may_be_words=True)]
-
-    def example(self, row: Row) -> Document:
-        name, given = str(row.cells["id"]), row.cells["text"]
-        if isinstance(given, str):
-            return documents.of_text(name, given, None, row.where)
-        return documents.of_words(name, given, None, row.where)

@@ -1,4 +1,4 @@
-"""Documents from a table: with words and tags or a text and spans on each row, or with one word on each."""
+"""A table with words and tags or a text and spans on each row, or with one word on each."""
 
 import dataclasses
 import itertools
@@ -9,25 +9,26 @@ from experiments.config.schema import DataConfig
 from experiments.core.errors import UserError, setting
 from experiments.datasets.examples import Skipped, Split
 from experiments.readers import literals, offsets, tables, verdicts
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
+from experiments.readers.tables import Row
 from experiments.tasks.ner import documents
-from experiments.tasks.ner.documents import Document, Entity
+from experiments.tasks.ner.documents import MarkedEntity
 
 SAMPLED_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Table:
+class EntityTable:
     path: str
     split: Split
-    columns: Columns
+    columns: WantedColumns
     data: DataConfig
     tag_of: Callable[[str, str], str]
 
-    def _rows(self) -> Iterator[tables.Row]:
+    def _rows(self) -> Iterator[Row]:
         return tables.read(self.path, self.columns, self.data, self.split.member)
 
-    def of_rows(self) -> Iterator[Document | Skipped]:
+    def of_rows(self) -> Iterator[Row | Skipped]:
         self._refuse_a_word_on_each_row()
         counting = offsets.counting_of(self.path, self.data.offsets, self._marked)
         for row in self._rows():
@@ -35,15 +36,16 @@ class Table:
             if is_rejected and not self.split.is_test:
                 yield Skipped(verdicts.REJECTED, row.where)
                 continue
-            document = self._of_row(row, counting)
-            yield document._replace(tags=None if is_rejected else document.tags, columns=row.whole)
+            given, marks = self._text_and_marks(row)
+            cells = {"text": given, "tags": None if is_rejected else marks, "counting": counting}
+            yield Row(row.where, cells | ({"id": name} if (name := row.cells.get("id")) else {}), row.whole)
 
     def _marked(self) -> Iterator[offsets.Marked]:
         for row in self._rows() if self.split.labelled else ():
             if entities := self._entities(row):
                 yield str(row.cells.get("text", "")), [each.span for each in entities]
 
-    def _entities(self, row: tables.Row) -> list[Entity] | None:
+    def _entities(self, row: Row) -> list[MarkedEntity] | None:
         """None unless the row has spans, or was annotated and has nothing at all."""
         if not self.split.labelled or verdicts.is_rejected(row):
             return None
@@ -56,18 +58,18 @@ class Table:
             return None
         return [documents.entity_of(each, row.where) for each in listed]
 
-    def _of_row(self, row: tables.Row, counting: str) -> Document:
-        name, raw, content, marks = (
-            str(row.cells.get(role, "")) for role in ("id", "text", "tokens", "tags")
-        )
+    def _text_and_marks(
+        self, row: Row
+    ) -> tuple[str, list[MarkedEntity] | None] | tuple[list[str], list[str] | None]:
+        raw, content, marks = (str(row.cells.get(role, "")) for role in ("text", "tokens", "tags"))
         entities = self._entities(row)
         if entities is not None and (entities or "text" in row.cells):
-            return documents.of_text(name, raw, entities, row.where, counting)
+            return raw, entities
         listed = literals.parse((content or raw).strip()) if content or marks else None
         # Beside a text, a number under `tokens` only counts them, and Prodigy's objects only repeat it.
         is_of_use = not content.isdigit() and not any(isinstance(each, dict) for each in listed or ())
         if not marks and "text" in row.cells and not (content and is_of_use):
-            return documents.of_text(name, raw, None, row.where)
+            return raw, None
         words = (content or raw).split()
         if isinstance(listed, list):
             words = [str(each.get("text", "") if isinstance(each, dict) else each) for each in listed]
@@ -75,11 +77,11 @@ class Table:
         tags = [
             self.tag_of(str(tag), row.where) for tag in (given if isinstance(given, list) else marks.split())
         ]
-        return documents.of_words(name, words, tags if marks else None, row.where)
+        return words, tags if marks else None
 
-    def of_words(self) -> Iterator[Document]:
+    def of_words(self) -> Iterator[Row]:
         """The sentence's column may be filled for its first word alone."""
-        sentence: list[tables.Row] = []
+        sentence: list[Row] = []
         for row in self._rows():
             if sentence and row.cells["sentence"] not in ("", sentence[0].cells["sentence"]):
                 yield self._of_sentence(sentence)
@@ -88,12 +90,13 @@ class Table:
         if sentence:
             yield self._of_sentence(sentence)
 
-    def _of_sentence(self, rows: list[tables.Row]) -> Document:
+    def _of_sentence(self, rows: list[Row]) -> Row:
         is_tagged = any(row.cells.get("tags") for row in rows)
         tags = [self.tag_of(str(row.cells["tags"]), row.where) for row in rows] if is_tagged else None
         words = [str(row.cells["input"]).strip() for row in rows]
-        document = documents.of_words(str(rows[0].cells["sentence"]), words, tags, rows[0].where)
-        return document._replace(columns=rows[0].whole)
+        where, first, whole = rows[0]
+        name = {"id": first["sentence"]} if first["sentence"] else {}
+        return Row(where, {"text": words, "tags": tags, **name}, whole)
 
     def _refuse_a_word_on_each_row(self) -> None:
         """It would pass for sentences of one word."""

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
@@ -14,7 +14,8 @@ from experiments.tasks.nq.blocks import Block
 from experiments.tasks.qa.questions import Question
 
 SPAN_KEYS = ("start_token", "end_token", "start_byte", "end_byte")
-_HUB_COLUMNS = ["id", "question", "document.tokens", "long_answer_candidates", "annotations"]
+_HUB_COLUMNS = ["id", "question", "document.tokens", "document.url", "long_answer_candidates", "annotations"]
+_STRING_VALUE = re.compile(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
 _HUB_YES_NO = {-1: "NONE", 0: "NO", 1: "YES"}
 
 Span = dict[str, int]
@@ -61,6 +62,7 @@ class Unparsed(NamedTuple):
     path: str
     line: int
     content: bytes | JsonObject  # a line of JSON, or a row from the Hub
+    keeps_columns: bool = False  # whether its `details` are asked for
 
 
 class Source(NamedTuple):
@@ -90,16 +92,17 @@ def is_html(token: str) -> bool:
     return token[:1] == "<" and token[-1] == ">" and len(token) > 2
 
 
-def read(path: str) -> Iterator[Unparsed]:
-    if text.suffix(path) == ".parquet":
-        rows = tables.parquet_records(path, _HUB_COLUMNS, batch_size=8)
-        return (Unparsed(path, number, values) for number, (_, values) in enumerate(rows, 1))
-    return (Unparsed(path, number, line) for number, line in text.raw_lines(path))
+def read(path: str, keeps_columns: bool = False) -> Iterator[Unparsed]:
+    is_from_hub = text.suffix(path) == ".parquet"
+    records = (
+        enumerate(tables.parquet_records(path, _HUB_COLUMNS, 8), 1) if is_from_hub else text.raw_lines(path)
+    )
+    return (Unparsed(path, number, content, keeps_columns) for number, content in records)
 
 
 @contextmanager
 def _fields(unparsed: Unparsed) -> Iterator[JsonObject]:
-    path, line, content = unparsed
+    path, line, content, _ = unparsed
     try:
         with text.json_errors(path, line):
             record = (
@@ -128,12 +131,29 @@ def parse(unparsed: Unparsed) -> Page:
         if not all("top_level" in candidate for candidate in candidates):
             raise KeyError("top_level")
         return Page(
-            int(record["example_id"]),
-            record["question_text"].strip(),
-            tokens,
-            candidates,
-            annotations,
+            int(record["example_id"]), record["question_text"].strip(), tokens, candidates, annotations
         )
+
+
+def question_and_address(unparsed: Unparsed) -> tuple[str, str]:
+    """Without parsing the record, which is nearly all document. Its text stands in for a missing address."""
+    if isinstance(content := unparsed.content, dict):
+        with suppress(KeyError, TypeError):  # `parse` explains what is wrong with the row
+            document = content["document"]
+            return content["question"]["text"], document.get("url") or " ".join(document["tokens"]["token"])
+        return "", ""
+    with text.json_errors(unparsed.path, unparsed.line):
+        address = _string_field(content, b'"document_url"') or _string_field(content, b'"document_text"')
+        return _string_field(content, b'"question_text"'), address
+
+
+def _string_field(record: bytes, key: bytes) -> str:
+    """JSON escapes the quotes inside a string, so only a key is followed by a quote and a colon."""
+    position = len(record)
+    while (position := record.rfind(key, 0, position)) >= 0:
+        if value := _STRING_VALUE.match(record, position + len(key)):
+            return str(json.loads(value[1]))
+    return ""
 
 
 def details(unparsed: Unparsed) -> dict[str, str]:
@@ -150,8 +170,7 @@ def details(unparsed: Unparsed) -> dict[str, str]:
 def is_official(path: str) -> bool:
     """Whether the file has Natural Questions' own records, and is no table of questions."""
     if text.suffix(path) == ".parquet":
-        with closing(tables.parquet_records(path, ["long_answer_candidates"], 1)) as rows:  # type: ignore[type-var]
-            return bool(next(rows, ("", {}))[1])
+        return "long_answer_candidates" in tables.parquet_header(path)
     if tables.is_table(path) and text.suffix(path) not in tables.JSON:
         return False
     _, first = next(text.raw_lines(path), (0, b""))

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Facts, Split
-from experiments.datasets.reader import Column, Reader
-from experiments.readers import archives, hub, tables, text, tfrecords
+from experiments.datasets.finder import FolderLayout
+from experiments.datasets.reader import Column, HubSet, Reader
+from experiments.readers import tables, text, tfrecords
 from experiments.readers.columns import folded
 from experiments.readers.tables import Row
 from experiments.tasks.nq import own_pages, pages
 from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.settings import NqSettings
-from experiments.tasks.qa import files, questions
+from experiments.tasks.qa import questions
 
-Example = pages.Unparsed | OwnQuestion | tfrecords.Record
+Example = pages.Unparsed | OwnQuestion | tfrecords.BertRecord
+QUESTION = Column("question", ["question", "question_text"])
+PAGE = Column("context", ["context", "page"], aliases=["text"])
 
 
 def page_of(example: pages.Unparsed | OwnQuestion) -> pages.Page:
@@ -39,55 +42,54 @@ def holds_records(split: Split) -> bool:
     return True in kinds
 
 
+class _PageQuestions(questions.QuestionReader[NqSettings]):
+    """A table has a context, of plain text, or a page, of HTML. Its rows may fill either."""
+
+    columns = (QUESTION, *(Column(name, [name], is_optional=True, is_verbatim=True) for name in PAGE.headers))
+    column_advice = "A table of questions has the columns question, context or page, and answers."
+
+
 class NqReader(Reader[NqSettings, Example]):
-    columns = (
-        Column("question", ["question", "question_text"]),
-        Column("context", ["context", "page", "text"]),
-    )
+    columns = (QUESTION, PAGE)
     sample = "nq"
+    hub_set = HubSet(
+        "google-research-datasets/natural_questions",
+        {"eval": "default/validation-*.parquet", "train": "default/train-*.parquet"},
+        "data.train='nq-train-*.jsonl.gz' data.eval='nq-dev-*.jsonl.gz', or data=sample",
+    )
 
-    def native(self, path: str) -> list[Split]:
-        folder = archives.unpacked(path, self.config.cache)
-        usable = [
-            f
-            for f in storage.files_under(folder)
-            if text.suffix(f) in (".jsonl", ".parquet") or tfrecords.is_tfrecord(f)
-        ]
-        usable = usable or list(filter(tables.is_table, storage.files_under(folder)))
+    def folder_layout(self, folder: str) -> FolderLayout:
+        files = storage.files_under(folder)
+        official = [f for f in files if text.suffix(f) in (".jsonl", ".parquet") or tfrecords.is_tfrecord(f)]
+        files = official or list(filter(tables.is_table, files))
         # The official download has samples of both sets beside the whole ones.
-        usable = [file for file in usable if not file.removeprefix(folder).startswith("/sample/")] or usable
-        found = files.splits_by_name(folder, usable)
-        files.refuse_mixed(found, {file: re.sub(r"\d+", "", file) for file in usable})
-        return found
-
-    def download(self, *, with_train: bool) -> list[Split]:
-        patterns = {"eval": "default/validation-*.parquet"} | (
-            {"train": "default/train-*.parquet"} if with_train else {}
-        )
-        instead = "data.train='nq-train-*.jsonl.gz' data.eval='nq-dev-*.jsonl.gz', or data=sample"
-        paths = hub.download("google-research-datasets/natural_questions", patterns, self.config, instead)
-        return [Split(name, tuple(own)) for name, own in paths.items()]
+        files = [file for file in files if not file.removeprefix(folder).startswith("/sample/")] or files
+        return questions.layout(folder, files, lambda file: re.sub(r"\d+", "", file))
 
     def read(self, split: Split) -> Iterator[Example]:
         if holds_own_pages(split):
-            rows = questions.read(split, self.config.data, questions.PAGE_COLUMNS)
+            rows = _PageQuestions(self.config).read(split)
             yield from itertools.starmap(OwnQuestion, enumerate(rows))
             return
         for path in split.files:
-            yield from tfrecords.read(path) if holds_records(split) else pages.read(path)
+            yield from tfrecords.read(path) if holds_records(split) else pages.read(path, split.keeps_columns)
 
     def describe(self, example: Example) -> Facts:
         """A row is a question about a page. In the official records, the page's address stands for it."""
         if isinstance(example, OwnQuestion):
             question, page, cells = example.question.text, example.question.context, example.question.columns
+        elif isinstance(example, pages.Unparsed):
+            question, page = pages.question_and_address(example)
+            cells = pages.details(example) if example.keeps_columns else None
         else:
-            cells = pages.details(example) if isinstance(example, pages.Unparsed) else {}
-            question, page = str(cells.get("question_text", "")), str(cells.get("document_url", ""))
+            return Facts(cells={})
         if self.settings.by_question:
             return Facts([question.strip()], cells=cells or {})
         return Facts([question.strip(), page], source=page, cells=cells or {})
 
     def example(self, row: Row) -> OwnQuestion:
-        name, text, page = (str(row.cells[key]) for key in ("id", "question", "context"))
-        is_html = any(folded(header) == "page" and cell == page for header, cell in (row.whole or {}).items())
-        return OwnQuestion(int(name), questions.Question(name, text, page, None, row.where, None, is_html))
+        named_page = [cell for header, cell in (row.whole or {}).items() if folded(header) == "page"]
+        row.cells["is_html"] = any(
+            isinstance(cell, str) and cell == row.cells["context"] for cell in named_page
+        )
+        return OwnQuestion(int(row.cells["id"]), _PageQuestions(self.config).example(row))

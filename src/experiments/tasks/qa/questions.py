@@ -2,43 +2,26 @@
 
 import dataclasses
 import functools
-import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from experiments.config.schema import DataConfig
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.datasets.examples import Split
-from experiments.readers import json_records, literals, offsets, tables, text
-from experiments.readers.columns import Columns
+from experiments.datasets.finder import FolderLayout, all_alike, without_test_labels
+from experiments.datasets.reader import Column, Reader, S
+from experiments.readers import json_records, literals, offsets, split_files, tables, text
+from experiments.readers.columns import WantedColumns
+from experiments.readers.offsets import MarkedSpan
+from experiments.readers.tables import Row
 
 NOWHERE = -1  # the start of an answer that is not where the file says
 ANYWHERE = -2  # that of one in a page, where the file does not say
+ANSWER_HEADERS = ("answers", "answer", "answer_text", "answers.text")
 
-COLUMNS = Columns(
-    {"question": ["question"], "context": ["context"]},
-    {
-        "id": ["id"],
-        "answers": ["answers", "answer", "answer_text", "answers.text"],
-        "start": ["answer_start", "answers.answer_start"],
-        "is_impossible": ["is_impossible"],
-    },
-    "A table of questions has the columns question, context and answers.",
-    nested=["answers", "start"],
-    verbatim=["context"],
-)
-# Where HTML may take the place of the context.
-PAGE_COLUMNS = dataclasses.replace(
-    COLUMNS,
-    required={"question": ["question", "question_text"]},
-    optional={"context": ["context"], "page": ["page"], **COLUMNS.optional},
-    advice="A table of questions has the columns question, context or page, and answers.",
-    verbatim=["context", "page"],
-)
 Answers = list[tuple[str, int | None]]  # as the file has them
-Parsed = tuple[tables.Row, str, Answers | None]  # a row, its context and its answers
 
 
 class Question(NamedTuple):
@@ -51,51 +34,79 @@ class Question(NamedTuple):
     is_html: bool = False  # of the context
 
 
-def read(split: Split, data: DataConfig, columns: Columns = COLUMNS) -> Iterator[Question]:
-    numbers = itertools.count()
-    columns = dataclasses.replace(columns, keeps_all=split.keeps_columns)
-    for path in split.files:
-        parsed = functools.partial(_parsed, path, columns, split.is_test, data)
-        counting = offsets.counting_of(path, data.offsets, functools.partial(_marked, parsed))
-        for row, context, given in parsed():
-            is_html = _is_html(row)
-            locate = _located_in_html if is_html else _located
-            answers = None if given is None else [locate(*each, context, counting) for each in given]
-            name = str(row.cells.get("id", next(numbers)))
-            question = str(row.cells["question"])
-            yield Question(name, question, context, answers, row.where, row.whole, is_html)
+class QuestionReader(Reader[S, Question]):
+    columns: Sequence[Column | str] = ("question", Column("context", ["context"], is_verbatim=True))
+    gold_columns = (
+        Column("answers", ANSWER_HEADERS, is_optional=True, is_nested=True),
+        Column("start", ["answer_start", "answers.answer_start"], is_optional=True, is_nested=True),
+        Column("is_impossible", ["is_impossible"], is_optional=True),
+    )
+    column_advice = "A table of questions has the columns question, context and answers."
+
+    def file_rows(self, path: str, split: Split) -> Iterator[Row]:
+        """Rows whose answers are located in their contexts. A test set's are read too."""
+        wanted, data = self.wanted_columns(dataclasses.replace(split, labelled=True)), self.config.data
+        parsed = functools.partial(_parsed, path, wanted, split, data)
+        counting = offsets.counting_of(path, data.offsets, lambda: map(_marked, parsed()))
+        for row in parsed():
+            context, answers = row.cells["context"], row.cells["answers"]
+            locate = _located_in_html if row.cells["is_html"] else _located
+            row.cells["answers"] = answers and [locate(*answer, context, counting) for answer in answers]
+            yield row
+
+    def example_or_skipped(self, row: Row, split: Split) -> Question:
+        return self.example(row)
+
+    def example(self, row: Row) -> Question:
+        where, cells, whole = row
+        asked, answers, is_html = text.trimmed(cells["question"]), cells.get("answers"), cells.get("is_html")
+        return Question(str(cells["id"]), asked, cells["context"], answers, where, whole, bool(is_html))
 
 
-def _is_html(row: tables.Row) -> bool:
-    """Beside a context, a column `page` is likelier to hold a number."""
-    return bool(row.cells.get("page") and not row.cells.get("context"))
+def layout(folder: str, files: Sequence[str], edition: Callable[[str], Hashable]) -> FolderLayout:
+    """A file belongs to the split that the innermost part of its path names."""
+
+    def split_of(file: str) -> str | None:
+        parts = reversed(file.removeprefix(folder).split("/"))
+        named = next(filter(None, map(split_files.splits_named_in, parts)), [])
+        return named[0] if len(named) == 1 else None
+
+    return FolderLayout(folder, files, split_of, all_alike, edition, without_test_labels)
 
 
-def _parsed(path: str, columns: Columns, is_test: bool, data: DataConfig) -> Iterator[Parsed]:
-    for row in _rows(path, columns, data):
-        if row.cells.keys().isdisjoint(("context", "page")):
-            raise UserError(f"{row.where}: there is no column context, for text, or page, for HTML.")
-        context = row.cells["page"] if _is_html(row) else row.cells.get("context", "")
-        if isinstance(row.cells["question"], list) or isinstance(context, list):
+def _parsed(path: str, wanted: WantedColumns, split: Split, data: DataConfig) -> Iterator[Row]:
+    """Rows with their text or HTML under `context`, and with their `Answers`."""
+    if text.suffix(path) in tables.JSON:
+        records = json_records.read(path, data.encoding, split.member)
+        flattened = (flat for record in records for flat in _flat(*record, path))
+        rows = tables.rows_of_records(flattened, wanted, path)
+    else:
+        rows = tables.read(path, wanted, data)
+    for row in rows:
+        where, cells, _ = row
+        if cells.keys().isdisjoint(("context", "page")):
+            raise UserError(f"{where}: there is no column context, for text, or page, for HTML.")
+        # Beside a context, a column `page` is likelier to hold a number.
+        cells["is_html"] = bool(cells.get("page") and not cells.get("context"))
+        cells["context"] = cells["page"] if cells["is_html"] else cells.get("context", "")
+        if isinstance(cells["question"], list) or isinstance(cells["context"], list):
             raise UserError(
-                f"{row.where}: the question or its context is a list. Join its parts into one string."
+                f"{where}: the question or its context is a list. Join its parts into one string."
             )
-        yield row, context, _answers(row.cells, context, row.where, is_test)
+        cells["answers"] = _answers(cells, cells["context"], where, split.is_test)
+        yield row
 
 
-def _marked(parsed: Callable[[], Iterator[Parsed]]) -> Iterator[offsets.Marked]:
-    for _, context, given in parsed():
-        yield (
-            context,
-            [offsets.Span(start, None, answer) for answer, start in given or () if start is not None],
-        )
+def _marked(row: Row) -> offsets.Marked:
+    context, answers = row.cells["context"], row.cells["answers"] or ()
+    return context, [MarkedSpan(start, None, answer) for answer, start in answers if start is not None]
 
 
 def _located_in_html(answer: str, start: int | None, page: str, counting: str) -> tuple[str, int]:
     """Tags may stand within the answer, so it is matched with the text once the page is split."""
     if start is None or start < 0:
         return answer, ANYWHERE
-    place = offsets.placed(page, offsets.Span(start, None, None), counting)
+    place = offsets.placed(page, MarkedSpan(start, None, None), counting)
     return answer, place[0] if place else NOWHERE
 
 
@@ -106,15 +117,8 @@ def _located(answer: str, start: int | None, context: str, counting: str) -> tup
         words = re.search(rf"(?<!\w){pattern}(?!\w)", context) or re.search(pattern, context)
         place = words.span() if words else None
     else:
-        place = offsets.placed(context, offsets.Span(start, None, answer), counting)
+        place = offsets.placed(context, MarkedSpan(start, None, answer), counting)
     return (context[place[0] : place[1]], place[0]) if place else (answer, NOWHERE)
-
-
-def _rows(path: str, columns: Columns, data: DataConfig) -> Iterator[tables.Row]:
-    if text.suffix(path) not in tables.JSON:
-        return tables.read(path, columns, data)
-    records = json_records.read(path, data.encoding)
-    return tables.rows_of_records((flat for each in records for flat in _flat(*each, path)), columns, path)
 
 
 def _flat(where: str, record: JsonObject, path: str) -> Iterator[tuple[str, JsonObject]]:

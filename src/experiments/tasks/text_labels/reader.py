@@ -1,28 +1,39 @@
 """What the readers of classification data share."""
 
 import json
-from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import ClassVar
 
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
-from experiments.readers import tfrecords
+from experiments.readers import tables, tfrecords, verdicts
 from experiments.readers.tables import Row
+from experiments.readers.text import trimmed
 from experiments.tasks.text_labels import garden_records
 from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample
 from experiments.tasks.text_labels.kinds import kind_of
 from experiments.tasks.text_labels.labels import Labels
-from experiments.tasks.text_labels.rows import RowNumbers
 from experiments.tasks.text_labels.settings import C
+import dataclasses
+from experiments.core.errors import UserError
+from experiments.core.escaping import from_csv
+from experiments.readers.columns import WantedColumns, folded
+from experiments.tasks.text_labels.label_cells import ticked
+from experiments.tasks.text_labels.numbers import decimal_marks, parse_score
+
+LABEL_COLUMN = "label:"  # starts the name of each 0/1 column
+GUESS_COLUMN = "model_guess"  # by which a file from `mode=suggest` is known
+SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 class TextReader(Reader[C, Example]):
     takes_pairs: bool = False
     takes_unlabelled: ClassVar[bool] = False
     labels: Labels | None = None  # if they are known without reading the data
+    gold_columns: Sequence[Column | str] = ("label",)
+    no_label: tuple[str, ...] = ("",)  # the cells that mean that a row has no label
 
     @property
     def learns_without_steps(self) -> bool:
@@ -33,12 +44,94 @@ class TextReader(Reader[C, Example]):
         return False
 
     @property
-    def columns(self) -> Sequence[Column]:  # type: ignore[override]
+    def label_kind(self) -> str:
+        return self.labels.kind if self.labels else "classes"
+
+    @cached_property
+    def columns(self) -> Sequence[Column]:
         return [Column("text", ["text"]), Column("pair", ["text_pair"])][: 1 + self.takes_pairs]
 
-    def example(self, row: Row) -> TextExample:
-        pair = str(row.cells["pair"]).strip() if self.takes_pairs else None
-        return TextExample(str(row.cells["id"]), str(row.cells["text"]).strip(), pair)
+    def read(self, split: Split) -> Iterator[Example | Skipped]:
+        """A row's id is blank where only other rows have one: its number could be one of theirs."""
+        wanted, data = self.wanted_columns(split), self.config.data
+        files_with_ids = (path for path in split.files if tables.has_column(path, wanted, data, "id", split.member))
+        has_ids = cache(lambda: any(files_with_ids))
+        for example in super().read(split):
+            if isinstance(example, TextExample) and example.is_numbered and has_ids():
+                example = example._replace(id="")
+            yield example
+
+    def wanted_columns(self, split: Split) -> WantedColumns:
+        wanted = super().wanted_columns(split)
+        if not any(GUESS_COLUMN in headers for headers in wanted.required.values()):
+            return dataclasses.replace(wanted, optional={**wanted.optional, "guess": [GUESS_COLUMN]})
+        if split.labelled:
+            raise UserError(
+                f"{GUESS_COLUMN} holds a model's guesses. Copy those that are right into the label's column."
+            )
+        return wanted
+
+    def file_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
+        """Rows whose `label` is a name, a score, a list, or None."""
+        is_record_file = tfrecords.is_tfrecord(path)
+        return garden_records.file_rows(path, split) if is_record_file else self._table_rows(path, split)
+
+    def _table_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
+        wanted, kind = verdicts.with_verdicts(self.wanted_columns(split), path), self.label_kind
+        read = partial(tables.read, path, wanted, self.config.data, split.member)
+        marks = cache(lambda: decimal_marks(str(row.cells.get("label")) for row in read()))
+        flags = [role for role in {**wanted.required, **wanted.optional} if role.startswith(LABEL_COLUMN)]
+        text = ""
+        for row in read():
+            where, cells, _ = row
+            if "guess" in cells:
+                cells |= {role: from_csv(cell) for role, cell in cells.items() if isinstance(cell, str)}
+            text, label = self.with_joined_parts(row).cells["text"], cells.get("label")
+            if verdicts.is_rejected(row):
+                if not split.is_test:
+                    yield Skipped(verdicts.REJECTED, where)
+                    continue
+                label = None
+            elif flags:
+                label = ticked({role.removeprefix(LABEL_COLUMN): cells.get(role, "") for role in flags}, where)
+            elif kind == "multilabel" and label == "" and verdicts.is_annotated(row):
+                label = []
+            if isinstance(text, list) or isinstance(cells.get("pair"), list):
+                raise UserError(f"{where}: the text is a list. Join its parts into one string.")
+            if label in self.no_label:
+                label = None
+            elif kind == "regression" and label is not None:
+                label = parse_score(str(label), where, marks)
+            cells["label"], cells["is_numbered"] = label, "id" not in cells
+            yield row
+        if kind == "regression" and not split.is_test and folded(str(text)).rstrip(":") in SUMMARY_WORDS:
+            raise UserError(f"{where}: the last row, {text!r}, looks like a summary. Remove it, or move it up.")
+
+    def example_or_skipped(self, row: Row, split: Split) -> Example | Skipped:
+        if not (row.cells.get("text") or row.cells.get("pair") or "tokens" in row.cells):
+            return Skipped("rows without text", row.where)
+        return Skipped("rows without a label", row.where) if row.cells["label"] is None else self.example(row)
+
+    def example(self, row: Row) -> Example:
+        where, cells, whole = row
+        if "tokens" in cells:
+            return TokenExample(cells["id"], cells["tokens"], cells["first_length"], cells["label"], where)
+        return TextExample(
+            str(cells["id"]),
+            self.cleaned(cells["text"]),
+            self.cleaned(cells["pair"]) if self.takes_pairs else None,
+            cells.get("label"),
+            where,
+            whole,
+            was_suggested="guess" in cells,
+            is_numbered=cells.get("is_numbered", False),
+        )
+
+    def cleaned(self, given: str) -> str:
+        return trimmed(given)
+
+    def lacks_labels(self, test: Split, train: Split | None) -> bool:
+        return False
 
     def describe(self, example: Example) -> Facts:
         if isinstance(example, TokenExample):
@@ -68,18 +161,4 @@ class TextReader(Reader[C, Example]):
         return stratum if self.labels_in(stratum) is None else ""
 
     def labels_in(self, stratum: str) -> list[str] | None:
-        return json.loads(stratum) if self.labels and self.labels.kind == "multilabel" else None
-
-
-class TextOrRecordReader(TextReader[C]):
-    """For files that may hold texts or Model Garden's records."""
-
-    @abstractmethod
-    def read_texts(self, path: str, split: Split, numbers: RowNumbers) -> Iterator[TextExample | Skipped]:
-        """`numbers` counts the rows of all the split's files."""
-
-    def read(self, split: Split) -> Iterator[Example | Skipped]:
-        numbers = RowNumbers(split)
-        for path in split.files:
-            read = garden_records.read if tfrecords.is_tfrecord(path) else self.read_texts
-            yield from read(path, split, numbers)
+        return json.loads(stratum) if self.label_kind == "multilabel" else None

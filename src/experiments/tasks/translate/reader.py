@@ -1,11 +1,12 @@
 """Pairs of sentences for a translation task."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
-from experiments.core import storage
+from experiments.config.schema import Config
 from experiments.datasets.examples import Facts, Skipped, Split
+from experiments.datasets.finder import FolderLayout
 from experiments.datasets.reader import Column, Reader
-from experiments.readers import archives
 from experiments.readers.tables import Row
 from experiments.tasks.translate import corpus
 from experiments.tasks.translate.corpus import Pair
@@ -15,39 +16,44 @@ from experiments.tasks.translate.settings import TranslateSettings
 class PairReader(Reader[TranslateSettings, Pair]):
     sample = "translate"
     reading_settings = ("source_lang", "target_lang")
+    id_column = Column("id", [], is_optional=True)  # pairs have none, and `id` is the code of Indonesian
 
-    def native(self, path: str) -> list[Split]:
-        folder = archives.unpacked(path, self.config.cache)
-        if not storage.is_folder(folder):
-            return [Split("train", self.with_label_files([folder]))]
-        return corpus.native(folder, self.settings.languages)
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        source, target = self.settings.languages
+        self.columns = [Column("source", ["source", source], aliases=["text"])]
+        self.gold_columns = [Column("target", ["target", target])]
+        self.column_advice = f"The two sides are called source and target, or {source} and {target}."
+
+    def folder_layout(self, folder: str) -> FolderLayout:
+        return corpus.layout(folder, self.settings.languages)
 
     def with_label_files(self, files: Sequence[str]) -> tuple[str, ...]:
         return corpus.with_partners(files, self.settings.languages)
 
-    def read(self, split: Split) -> Iterator[Pair | Skipped]:
-        # An evaluation file keeps every line, as a scorer would. A held-out part is cut from train.
-        is_evaluation_file = not split.is_train and split.share == "all"
-        for pair in corpus.read(split, self.settings.languages, self.config.data):
-            is_whole = pair.source.strip() and (pair.target or "").strip()
-            is_kept = is_whole or split.is_test or (is_evaluation_file and pair.target is not None)
-            yield pair if is_kept else Skipped("pairs with an empty side", pair.where)
+    def file_rows(self, path: str, split: Split) -> Iterator[Row]:
+        wanted = self.wanted_columns(dataclasses.replace(split, labelled=True))
+        return corpus.file_rows(path, split, self.settings.languages, wanted, self.config.data)
+
+    def example_or_skipped(self, row: Row, split: Split) -> Pair | Skipped:
+        """An evaluation file keeps every line, as a scorer would. A held-out part is cut from train."""
+        pair = self.example(row)
+        is_whole = pair.source.strip() and (pair.target or "").strip()
+        is_kept = is_whole or (not split.is_train and split.share == "all" and pair.target is not None)
+        return pair if is_kept else Skipped("pairs with an empty side", pair.where)
+
+    def example(self, row: Row) -> Pair:
+        where, cells, whole = row
+        return Pair(str(cells["source"]), str(cells["target"]) if "target" in cells else None, where, whole)
 
     def describe(self, example: Pair) -> Facts:
         return Facts([example.source], cells=example.columns or {})
-
-    @property
-    def columns(self) -> Sequence[Column]:  # type: ignore[override]
-        return [Column("source", ["source", self.settings.source_lang, "text"])]
-
-    def example(self, row: Row) -> Pair:
-        return Pair(str(row.cells["source"]), None, row.where)
 
 
 class ReferenceReader(PairReader):
     """Scoring needs no sources, so a lone file of references will do."""
 
-    def read(self, split: Split) -> Iterator[Pair | Skipped]:
+    def file_rows(self, path: str, split: Split) -> Iterator[Row]:
         if corpus.is_lone_text(split.files, self.settings.languages, self.config.data):
-            return corpus.references(split.files[0], self.config.data.encoding)
-        return super().read(split)
+            return corpus.one_side(path, "target", self.config.data.encoding)
+        return super().file_rows(path, split)
