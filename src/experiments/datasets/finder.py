@@ -47,7 +47,7 @@ class FolderLayout(NamedTuple):
     rank: Callable[[str], int] = lambda path: not split_files.is_named_exactly(path)
     edition: Callable[[str], Hashable] = _name_without_numbers  # what all shards of one split have in common
     make_split: Callable[[str, tuple[str, ...]], Split] = Split
-    if_empty: str = "holds no file with train or dev in its name. Pass data.train=FILE."
+    if_empty: str = "holds no file with train or dev in its name. Pass data.train and data.eval."
 
     def files_by_split(self) -> dict[str, tuple[str, ...]]:
         ranked: dict[str, dict[int, list[str]]] = {}

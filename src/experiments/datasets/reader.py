@@ -160,9 +160,6 @@ class Reader(Generic[S, E]):
         """Which files in a folder may be data, and what marks their splits."""
         return FolderLayout(folder, list(filter(may_be_data, storage.files_under(folder))))
 
-    def with_label_files(self, files: Sequence[str]) -> tuple[str, ...]:
-        return tuple(files)
-
     def download(self, names: Collection[str]) -> list[Split]:
         """The splits to use if the command names no data. `names` has train, eval or test."""
         if not self.hub_set:

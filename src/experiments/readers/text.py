@@ -65,8 +65,6 @@ def _damaged(path: str, line: int, error: Exception) -> UserError:
     return UserError(f"{path}, line {line}: the gzip data is cut off or damaged ({error}). Fetch it again.")
 
 
-
-
 def _checked_lines(path: str, file: IO[AnyStr], encoding: str) -> Iterator[AnyStr]:
     count = last_filled = 0
     try:

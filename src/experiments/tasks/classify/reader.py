@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from experiments.config.schema import Config
 from experiments.core import storage
@@ -17,8 +17,7 @@ from experiments.tasks.classify.settings import ClassifySettings
 from experiments.tasks.text_labels.examples import Example, Gold
 from experiments.tasks.text_labels.label_cells import bits, listed, split_labels
 from experiments.tasks.text_labels.labels import label_key
-from experiments.tasks.text_labels.reader import TextReader
-from experiments.tasks.text_labels.reader import LABEL_COLUMN
+from experiments.tasks.text_labels.reader import LABEL_COLUMN, TextReader
 
 
 class TableReader(TextReader[ClassifySettings]):
@@ -32,7 +31,9 @@ class TableReader(TextReader[ClassifySettings]):
         settings = self.settings
         parts, pair, label = settings.text_parts, settings.text_pair, settings.label
         self.takes_pairs, self.takes_extra_splits = pair is not None, bool(settings.no_class)
-        first = Column("text", parts, aliases=["text"]) if len(parts) == 1 else Column("text", ["text"], parts)
+        first = (
+            Column("text", parts, aliases=["text"]) if len(parts) == 1 else Column("text", ["text"], parts)
+        )
         second = [] if pair is None else [Column("pair", [pair], aliases=["text_pair"])]
         self.columns = [first._replace(setting="task.text"), *second]
         if isinstance(label, str):
@@ -41,7 +42,6 @@ class TableReader(TextReader[ClassifySettings]):
             self.gold_columns = [Column(f"{LABEL_COLUMN}{name}", [name]) for name in label]
         if settings.id:
             self.id_column = Column("id", [settings.id])
-
 
     @property
     def label_kind(self) -> str:

@@ -39,7 +39,7 @@ class ImdbReader(TextReader[ClassificationSettings]):
 
     def folder_layout(self, folder: str) -> FolderLayout:
         for root in (folder, storage.join(folder, "aclImdb")):
-            splits = {}
+            splits: dict[str, str] = {}
             for name in ("train", "test"):
                 classes = [storage.join(root, name, label) for label in ("neg", "pos")]
                 splits |= dict.fromkeys(classes, name) if all(map(storage.is_folder, classes)) else {}

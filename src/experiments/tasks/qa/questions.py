@@ -51,7 +51,7 @@ class QuestionReader(Reader[S, Question]):
         for row in parsed():
             context, answers = row.cells["context"], row.cells["answers"]
             locate = _located_in_html if row.cells["is_html"] else _located
-            row.cells["answers"] = answers and [locate(*answer, context, counting) for answer in answers]
+            row.cells["answers"] = answers and [locate(gold, at, context, counting) for gold, at in answers]
             yield row
 
     def example_or_skipped(self, row: Row, split: Split) -> Question:

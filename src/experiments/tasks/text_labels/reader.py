@@ -1,27 +1,27 @@
 """What the readers of classification data share."""
 
+import dataclasses
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import ClassVar
 
+from experiments.core.errors import UserError
+from experiments.core.escaping import from_csv
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
 from experiments.readers import tables, tfrecords, verdicts
+from experiments.readers.columns import WantedColumns, folded
 from experiments.readers.tables import Row
 from experiments.readers.text import trimmed
 from experiments.tasks.text_labels import garden_records
 from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample
 from experiments.tasks.text_labels.kinds import kind_of
-from experiments.tasks.text_labels.labels import Labels
-from experiments.tasks.text_labels.settings import C
-import dataclasses
-from experiments.core.errors import UserError
-from experiments.core.escaping import from_csv
-from experiments.readers.columns import WantedColumns, folded
 from experiments.tasks.text_labels.label_cells import ticked
+from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.numbers import decimal_marks, parse_score
+from experiments.tasks.text_labels.settings import C
 
 LABEL_COLUMN = "label:"  # starts the name of each 0/1 column
 GUESS_COLUMN = "model_guess"  # by which a file from `mode=suggest` is known
@@ -54,7 +54,9 @@ class TextReader(Reader[C, Example]):
     def read(self, split: Split) -> Iterator[Example | Skipped]:
         """A row's id is blank where only other rows have one: its number could be one of theirs."""
         wanted, data = self.wanted_columns(split), self.config.data
-        files_with_ids = (path for path in split.files if tables.has_column(path, wanted, data, "id", split.member))
+        files_with_ids = (
+            path for path in split.files if tables.has_column(path, wanted, data, "id", split.member)
+        )
         has_ids = cache(lambda: any(files_with_ids))
         for example in super().read(split):
             if isinstance(example, TextExample) and example.is_numbered and has_ids():
@@ -93,7 +95,9 @@ class TextReader(Reader[C, Example]):
                     continue
                 label = None
             elif flags:
-                label = ticked({role.removeprefix(LABEL_COLUMN): cells.get(role, "") for role in flags}, where)
+                label = ticked(
+                    {role.removeprefix(LABEL_COLUMN): cells.get(role, "") for role in flags}, where
+                )
             elif kind == "multilabel" and label == "" and verdicts.is_annotated(row):
                 label = []
             if isinstance(text, list) or isinstance(cells.get("pair"), list):
@@ -105,7 +109,9 @@ class TextReader(Reader[C, Example]):
             cells["label"], cells["is_numbered"] = label, "id" not in cells
             yield row
         if kind == "regression" and not split.is_test and folded(str(text)).rstrip(":") in SUMMARY_WORDS:
-            raise UserError(f"{where}: the last row, {text!r}, looks like a summary. Remove it, or move it up.")
+            raise UserError(
+                f"{where}: the last row, {text!r}, looks like a summary. Remove it, or move it up."
+            )
 
     def example_or_skipped(self, row: Row, split: Split) -> Example | Skipped:
         if not (row.cells.get("text") or row.cells.get("pair") or "tokens" in row.cells):
