@@ -51,7 +51,7 @@ data:
   fold: 0 # the one that is held out, from 0
   group: null # a column whose equal values stay on one side
   time: null # a column by which the newest rows are held out
-  by_row: false # parts equal texts, as runs from before format 3 did
+  by_row: false # lets a holdout part equal texts
   seed: 0 # of limit, holdout and folds
   encoding: utf-8
   quoted: null # whether quotes in a tab-separated file enclose fields; null looks at the file

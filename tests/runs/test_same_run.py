@@ -5,6 +5,7 @@ import json
 import math
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,15 @@ import pytest
 import experiments
 from experiments import UserError
 from experiments.commands import composition
+from experiments.core.errors import Pruned
+from experiments.core.lease import Lease
 from experiments.modes.identification import Request
+from experiments.modes.train import train
 from experiments.runs.folder import Run
+from experiments.runs.identity import Identity, Stage
 from experiments.tasks.classify.reader import TableReader
 
-from support import SAMPLES, jsonl, last_weights, prepared_for, task_for
+from support import SAMPLES, jsonl, last_weights, prepared_for, task_for, wait_until
 
 TICKETS = SAMPLES / "tickets"
 
@@ -89,7 +94,7 @@ def test_a_table_saved_while_it_is_read_leaves_nothing_in_the_cache(toy, tmp_pat
         return read(reader, split)
 
     monkeypatch.setattr(TableReader, "read", saved_first)
-    monkeypatch.setattr("experiments.tasks.protocols.Featurizer.shard_size", 2)
+    monkeypatch.setattr("experiments.features.featurizer.SHARD_SIZE", 2)
     with pytest.raises(UserError, match=r"t\.csv changed while it was being read"):
         prepared_for(task_for(*settings))
     table.write_text(original)
@@ -238,3 +243,63 @@ def test_the_first_best_number_is_kept_and_every_mode_agrees(run, tmp_path, monk
         "folders"
     ]
     assert json.loads(Path(folder, "export.json").read_text())["step"] == kept
+
+
+def test_quotes_count_in_a_delimited_file_whatever_its_ending(toy, tmp_path):
+    (tmp_path / "rows.dat").write_text('text\tlabel\n"one\ta\ntwo"\tb\nthree\ta\n')
+    (tmp_path / "rows.jsonl").write_text('{"text": "one", "label": "a"}\n')
+    for name, count in {"rows.dat": 2, "rows.jsonl": 1}.items():
+        command = f"task=classify data.train={tmp_path / name} data.holdout=0 data.quoted="
+        assert len({digest(toy, command + "true"), digest(toy, command + "false")}) == count
+
+
+@pytest.mark.parametrize("key", ["task.labels", "data.unlabelled"])
+def test_an_input_counts_by_its_content_and_not_by_its_path(toy, tmp_path, key):
+    def terms(name, content):
+        (tmp_path / name).write_text(content)
+        task = task_for(*toy, "task=classify", "data=sample", f"{key}={tmp_path / name}")
+        return Request(task).spellings[0].terms
+
+    assert terms("a.txt", "one\ntwo\n") == terms("b.txt", "one\ntwo\n") != terms("a.txt", "one\nthree\n")
+
+
+@pytest.mark.slow
+def test_a_run_is_a_trial_only_while_no_other_command_wants_it(toy, tmp_path):
+    config = composition.compose([*toy, "trainer.steps=0", f"output_dir={tmp_path}"])
+    trial = Stage("tune", {"optimizer.lr": "1e-4"})
+    run = Run(train(config, stage=trial).run)
+    experiments.run(f"run={run.path}")
+    stages = [Identity.stored(run).stage]
+    for stage in (None, trial, Stage("report"), None):
+        assert train(config, stage=stage).run == run.path
+        stages.append(Identity.stored(run).stage)
+    assert stages == [Stage(name, trial.tuned) for name in ("tune", None, None, "report", "report")]
+
+
+def test_a_folder_that_an_early_kill_left_is_trained_into_and_a_pruned_run_goes_on(run, tmp_path):
+    folder = tmp_path / "chosen"
+    (folder / ".lease").mkdir(parents=True)
+    (folder / "notes.txt").touch()
+    with pytest.raises(UserError, match="is not a run's folder"):
+        run(f"run={folder}")
+    (folder / "notes.txt").unlink()
+    with pytest.raises(Pruned):
+        run(f"run={folder} trainer.steps=2 trainer.eval_every=1 trainer.prune_below=[2]")
+    assert Run(str(folder)).result()["step"] == 1
+    assert experiments.run(f"run={folder}").details["step"] == 2
+
+
+@pytest.mark.slow
+def test_a_job_waits_for_the_process_that_trains_its_run_and_uses_its_result(toy, tmp_path, caplog):
+    config = composition.compose([*toy, "trainer.steps=0", f"output_dir={tmp_path}"])
+    run = Run(train(config).run)
+    finished = run.result()
+    run.update_result(status="running")
+    with ThreadPoolExecutor() as threads:
+        with Lease(run.path):
+            with pytest.raises(UserError, match="is in use"):
+                train(config)
+            job = threads.submit(train, config, in_sweep=True)
+            wait_until(lambda: "Waiting for process" in caplog.text or job.done())
+            run.write("result.json", finished | {"eval": finished["eval"] | {"loss": 123.0}})
+        assert job.result().eval["loss"] == 123.0

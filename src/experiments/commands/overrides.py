@@ -101,11 +101,3 @@ def _is_rejected(override: str) -> bool:
     except OverrideParseException:
         return True
     return False
-
-
-class _TextKeys:  # TEMPORARY
-    def __contains__(self, key: str) -> bool:
-        return bool(spelling_of(key))
-
-
-TEXT_KEYS = _TextKeys()

@@ -143,13 +143,3 @@ def input_paths(config: Any) -> dict[str, tuple[str, ...]]:
     inputs = (setting for setting in settings_of(config) if setting.has(INPUT))
     paths = {setting.key: setting.strings(Spelling.PATH, Spelling.PATH_OR_NAME) for setting in inputs}
     return {key: named for key, named in paths.items() if named}
-
-
-class Role:  # TEMPORARY
-    INPUT, VARIANT, INCIDENTAL = INPUT, VARIANT, None
-
-
-def keys_with(role: Any, config: Any) -> list[str]:  # TEMPORARY
-    wanted = [role] if role else [PLACE, MONITORING, COMPUTING]
-    extra = [] if role else ["trainer.callbacks", "trainer.prune_below"]
-    return [key for mark in wanted for key in values_with(mark, config)] + extra

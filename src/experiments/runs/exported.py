@@ -6,7 +6,7 @@ import numpy as np
 
 from experiments.core import storage
 from experiments.core.json_values import JsonObject
-from experiments.runs.folder import DECISIONS, TRAINING_DIGESTS, Run
+from experiments.runs.folder import DECISIONS, Run
 
 MODEL_FILE = "model.onnx"
 TASK_FOLDER = "task"
@@ -27,7 +27,7 @@ class ExportedRun(Run):
     def step_of(self, checkpoint: str | int) -> int:
         return int(self._record()["step"])
 
-    def training_digests(self, name: str = TRAINING_DIGESTS) -> np.ndarray | None:
+    def training_digests(self, name: str) -> np.ndarray | None:
         """An export gets published, so it says nothing of its training texts. Its run may still be there."""
         run = Run(self._record()["run"])
         if storage.is_remote(run.path) or not run.exists():

@@ -30,7 +30,6 @@ SEAL = "sha256"  # of the rest of a file, so that damage never passes for a sett
 ASSET_DIGESTS = "digests.json"
 DECISIONS = "model/decisions.json"  # what was chosen on the validation set after training
 USED_TOKENS = "used.tokens"  # the ids whose rows were trained, if the word table was split
-TRAINING_DIGESTS = "training_texts.bin"
 # The command that made a run writes these again.
 REWRITTEN = ("result.json", "config.yaml", "environment.json", "history.json")
 FIRST_WRITTEN = re.compile(
@@ -168,7 +167,7 @@ class Run:
         except ValueError as error:
             raise _damaged(self.file("model", name)) from error
 
-    def training_digests(self, name: str = TRAINING_DIGESTS) -> np.ndarray | None:
+    def training_digests(self, name: str) -> np.ndarray | None:
         """A number for each training text, by which an overlap with other data is found."""
         return np.frombuffer(self.asset(name), "<i8") if self.has_asset(name) else None
 
