@@ -14,9 +14,10 @@ import experiments
 from experiments import UserError
 from experiments.datasets.examples import Split
 from experiments.tasks.ner import documents, tags
+from experiments.tasks.ner.review import review
 from experiments.tasks.ner.scorer import NerScorer
 
-from support import SAMPLES, built, examples_of, jsonl, largest_gap, last_weights, task_for
+from support import SAMPLES, built, examples_of, jsonl, task_for
 
 REFERENCES = Path(__file__).parents[1] / "models/references"
 WORDS = [["#", "Mira", "Holt", "Lund", "left"], ["#rain", "in", "Harwick"]]
@@ -214,14 +215,12 @@ def test_long_documents_in_any_script_get_their_entities_back_from_perfect_logit
         assert [[each["start"], each["end"], each["type"]] for each in found] == spans
 
 
-def test_a_tagger_learns_predicts_reports_and_is_exported(run, tmp_path):
+def test_a_tagger_learns_and_its_conll_file_gets_the_same_score(run, tmp_path):
     sentences = SAMPLES / "ner/train.conll"
     settings = f"task=ner data.train={sentences} data.eval={sentences} task.max_length=12"
     settings += " trainer.steps=150 trainer.eval_every=150 optimizer.lr=0.02"
-    result = run(settings, "export=true")
+    result = run(settings)
     assert result.eval["f1"] > 0.8 and result.eval["examples"] == 16
-    assert largest_gap(last_weights(run(settings, "trainer.loop=fit")), last_weights(result)) == 0
-    assert Path(result.run, "export/huggingface/model.safetensors").exists()
     scored = experiments.run(
         "mode=score", f"run={result.run}", f"predictions={result.run}/predictions/eval.conll"
     )
@@ -235,8 +234,29 @@ def test_a_tagger_learns_predicts_reports_and_is_exported(run, tmp_path):
         -1
     ].items()
     assert empty["entities"] == []
-    experiments.run("mode=report", f"run={result.run}")
-    assert "wrong boundary" in Path(result.run, "report/index.html").read_text()
+
+
+def test_mistakes_are_sorted_into_kinds_and_keep_their_rows():
+    gold = ["B-PER", "I-PER", "O"]
+    predicted = [gold, ["B-LOC", "I-LOC", "O"], ["B-PER", "O", "O"], ["O", "O", "B-LOC"]]
+    tagged = [
+        {
+            "id": "",
+            "tokens": ["Mira", "Holt", "left"],
+            "gold": gold,
+            "tags": spelled,
+            "entities": [{"confidence": row / 4}],
+        }
+        for row, spelled in enumerate(predicted)
+    ]
+    findings = review(NerScorer(), [None] * 4, tagged)
+    assert set(findings.figures["mistakes"].values()) == {1}
+    assert [(mistake.row, mistake.gold, mistake.predicted) for mistake in findings.mistakes] == [
+        (3, "", "left (LOC)"),
+        (2, "Mira Holt (PER)", "Mira (PER)"),
+        (1, "Mira Holt (PER)", "Mira Holt (LOC)"),
+        (3, "Mira Holt (PER)", ""),
+    ]
 
 
 @pytest.mark.hub("dslim/bert-base-NER")

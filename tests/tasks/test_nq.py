@@ -348,7 +348,6 @@ def test_workers_prepare_what_one_process_does(data, tmp_path, monkeypatch):
 
 @pytest.mark.hub("minilm")
 def test_a_cut_off_gzip_or_a_bad_line_names_file_and_line(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(NqFeaturizer, "shard_size", 2)
     lines = (data / "nq/simplified-nq-dev-10.jsonl").read_bytes().splitlines(keepends=True)
     cases = {
         "cut.jsonl.gz": (gzip.compress(b"".join(lines))[:-9000], r"line \d+: the gzip data is cut off"),
@@ -357,6 +356,8 @@ def test_a_cut_off_gzip_or_a_bad_line_names_file_and_line(data, tmp_path, monkey
         "other.jsonl": (b'{"text": "hello"}\n', "line 1: there is no column context, for text, or page"),
     }
     for name, (content, message) in cases.items():
+        # Only one error comes back through workers, which are slow to start.
+        monkeypatch.setattr(NqFeaturizer, "shard_size", 2 if name == "bad.jsonl" else 64)
         (tmp_path / name).write_bytes(content)
         with pytest.raises(UserError, match=f"{name}, {message}"):
             prepared_for(
@@ -377,3 +378,25 @@ def test_predictions_that_the_official_scorer_refuses_are_refused(tmp_path, chan
     (tmp_path / "p.json").write_text(json.dumps({"predictions": [prediction]}))
     with pytest.raises(UserError, match=message):
         scoring.read_predictions(str(tmp_path / "p.json"))
+
+
+def test_a_file_is_not_scored_against_pages_that_share_an_id(tmp_path):
+    gold = [
+        {
+            "example_id": 1,
+            "annotations": [{"long_answer": long, "short_answers": [], "yes_no_answer": "NONE"}],
+        }
+        for long in (span(0, 3), span(3, 6))
+    ]
+    (tmp_path / "gold.jsonl").write_text("\n".join(map(json.dumps, gold)))
+    prediction = {
+        "example_id": 1,
+        "long_answer": span(3, 6),
+        "long_answer_score": 0,
+        "short_answers_score": 0,
+    }
+    (tmp_path / "p.json").write_text(json.dumps({"predictions": [prediction]}))
+    with pytest.raises(UserError, match="the same example_id"):
+        experiments.run(
+            "mode=score", "task=nq", f"data.eval={tmp_path}/gold.jsonl", f"predictions={tmp_path}/p.json"
+        )

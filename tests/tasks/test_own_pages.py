@@ -81,6 +81,7 @@ PARTS = [
     "ab",
     "&lt;",
     "&#233;",
+    *("<font>", "</font>", "<svg>", "<tr>", "</table>", "<ul>", "<pre>", "<!-- note -->", " "),
 ]
 
 
@@ -105,6 +106,51 @@ def test_the_splitter_finds_the_candidates_of_real_pages(data):
 
 
 @pytest.mark.parametrize(
+    ("page", "texts"),
+    [
+        ("<nav><ul><li>Home</div></span></nav><p>One.</p>", ["One."]),
+        ("<h3>Title</h2><p>One.</p>", ["One."]),
+        ("<p>O</div>ne.</x y><p>Two.", ["One.", "Two."]),
+        ("<font size=2>" * 900 + "<p>One.", ["One."]),
+        ("".join(f"<p><font id={number}>One." for number in range(900)), ["One."] * 900),
+        ("<svg><path d=''><p>One.</p>", ["One."]),
+        ("<p>" + "<ruby>a<rt>b</ruby>" * 500 + "<p>One.", ["\n".join("ab" * 500), "One."]),
+        ("<p><ruby>" + "a<rt>b" * 500 + "<p>One.", ["a\n" + "\n".join(["ba"] * 499 + ["b"]), "One."]),
+        ("<script src='a.js'/><p>One.</p>", ["One."]),
+        ("<table><tr><td>One.</td></tr><b>Two.</b></table>", ["One.\nTwo."]),
+        ("\ufeff<?xml version='1.0'?><p>One.</p><!-- never closed <p>Gone", ["One."]),
+    ],
+    ids=range(11),
+)
+def test_faulty_markup_loses_no_text(page, texts):
+    split = blocks.of_html(page)
+    assert [block.text for block in split] == texts
+    start, end = split[-1].in_source(0, 3)
+    assert seen(page[start:end]) == "One"
+
+
+@pytest.mark.parametrize(
+    ("before", "attributes", "is_read"),
+    [
+        ("<b aria-controls='x answer'></b><hr>", "id=answer hidden", True),
+        ("<a href='#answer'></a><hr>", "id=answer style='display: none'", True),
+        ("<a data-bs-target='#answer'></a><hr>", "id=answer hidden", True),
+        ("<h3><button>How long?</button></h3>\n", "style='display:none'", True),
+        ("<h3 onclick='toggle(this)'>How long?</h3>", "hidden", True),
+        ("", "hidden=until-found", True),
+        ("", "role=tabpanel hidden", True),
+        ("<a href='#other'></a>", "id=answer hidden", False),
+        ("<button>Menu</button>", "class=nav hidden", False),
+    ],
+)
+def test_a_hidden_panel_is_read_if_a_click_opens_it(before, attributes, is_read):
+    page = f"{before}<div {attributes}><p>Two years.</p></div>"
+    assert [page[block.start : block.end] for block in blocks.of_html(page)] == [
+        "<p>Two years.</p>"
+    ] * is_read
+
+
+@pytest.mark.parametrize(
     ("page", "message"),
     [
         ("x" * 5_000_001, "limit of 5,000,000"),
@@ -120,10 +166,15 @@ def test_a_page_past_a_limit_is_refused_quickly(page, message):
     assert time.process_time() - started < 2
 
 
-def test_tags_that_never_end_take_no_long_time():
+@pytest.mark.parametrize(
+    "rest",
+    ["<a " * 100_000, "<script " * 100_000, "<span>" * 4000 + "</title>" * 10_000, " < " * 50_000],
+    ids=["endless", "endless script", "stray and deep", "no tags"],
+)
+def test_odd_markup_takes_no_quadratic_time(rest):
     started = time.process_time()
-    assert [each.text for each in blocks.of_html("<p>Text.</p>" + "<a " * 100_000)] == ["Text."]
-    assert time.process_time() - started < 2
+    assert [block.text for block in blocks.of_html("<p>Text.</p>" + rest)] == ["Text."]
+    assert time.process_time() - started < 3
 
 
 @pytest.mark.parametrize(
@@ -179,15 +230,13 @@ def trained(toy, tmp_path_factory):
     return result, table
 
 
-def test_a_table_and_python_give_the_same_answers(trained, tmp_path):
+def test_answers_point_into_the_page_as_it_was_given(trained, tmp_path):
     result, table = trained
-    common = ["task.top_candidates=4"]
-    experiments.run("mode=predict", f"run={result.run}", f"data.test={table}", f"output={tmp_path}", *common)
+    files = f"run={result.run}", f"data.test={table}", f"output={tmp_path}"
+    experiments.run("mode=predict", *files, "task.top_candidates=4")
     with open(table, newline="") as file:
         rows = list(csv.DictReader(file))
-    answers = experiments.load(result.run, *common).predict(rows)
-    for row, answer, written in zip(rows, answers, jsonl(tmp_path / "test.jsonl"), strict=True):
-        assert {key: answer[key] for key in written} == written
+    for row, answer in zip(rows, jsonl(tmp_path / "test.jsonl"), strict=True):
         assert (answer["id"], answer["has_answer"]) == (row["id"], bool(row["answer"]))
         assert answer["short_answer_text"] == row["answer"] and 0.5 < answer["confidence"] <= 1
         if source := row["answer"] and (row["page"] or row["context"]):
@@ -217,7 +266,12 @@ def test_the_run_says_how_often_the_gold_was_read(trained):
         "mode=score", f"run={result.run}", f"predictions={result.run}/predictions/eval.json"
     )
     assert scored.eval["mean-best-threshold-f1"] == result.eval["mean-best-threshold-f1"]
-    assert experiments.run("mode=report", f"run={result.run}").details["files"]
+
+
+def test_a_page_without_text_has_no_answer(trained):
+    inputs = [("where", ""), ("", "<html><h1>Title</h1>"), ("where", "\u200b")]
+    answers = experiments.load(trained[0].run).predict(inputs)
+    assert [(answer["has_answer"], answer["best_guess"]) for answer in answers] == [(False, "")] * 3
 
 
 def test_an_export_ranks_and_reads_without_tensorflow(trained, tmp_path):

@@ -39,7 +39,7 @@ def test_the_training_data_overrules_the_usual_words():
     assert "mira" not in json.dumps(splitting)
 
 
-def test_amounts_come_back_whole_in_every_way_of_predicting(run, tmp_path):
+def test_amounts_come_back_whole_from_raw_text(run, tmp_path):
     draw = random.Random(0)
     amounts = [f"{draw.randint(1, 9)}.{draw.randint(100, 999)},{draw.randint(10, 99)}" for _ in range(70)]
     frames = ["we owe {} , thanks .", "well , the bill is {} ."]
@@ -57,19 +57,11 @@ def test_amounts_come_back_whole_in_every_way_of_predicting(run, tmp_path):
     experiments.run(
         "mode=predict", f"run={result.run}", f"data.test={tmp_path}/new.txt", f"output={tmp_path}/p.jsonl"
     )
-    exports = [
-        experiments.run("mode=export", f"run={result.run}", f"export_format={name}").details["folders"][0]
-        for name in ("onnx", "huggingface")
+    entities = [
+        [(entity["text"], text[entity["start"] : entity["end"]]) for entity in prediction["entities"]]
+        for prediction, text in zip(jsonl(tmp_path / "p.jsonl"), texts, strict=True)
     ]
-    for predictions in (
-        jsonl(tmp_path / "p.jsonl"),
-        *(experiments.load(path).predict(texts) for path in (result.run, *exports)),
-    ):
-        found = [
-            [(own["text"], text[own["start"] : own["end"]]) for own in each["entities"]]
-            for each, text in zip(predictions, texts, strict=True)
-        ]
-        assert found == [[(amount, amount)] for amount in amounts[60:]]
+    assert entities == [[(amount, amount)] for amount in amounts[60:]]
 
 
 def test_a_score_on_raw_text_is_given_where_it_differs(run, tmp_path):

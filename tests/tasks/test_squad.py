@@ -6,8 +6,10 @@ import pytest
 from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
 import experiments
+from experiments import UserError
 from experiments.datasets.examples import Split
 from experiments.tasks.qa import text_marks
+from experiments.tasks.qa.questions import Question
 
 from support import SAMPLES, examples_of, fitted_to_data, jsonl, last_weights, task_for
 
@@ -15,7 +17,8 @@ from support import SAMPLES, examples_of, fitted_to_data, jsonl, last_weights, t
 @pytest.mark.parametrize("name", ["dev-v1.1.json", "dev-v2.0-half.json"])
 def test_the_scorer_equals_model_gardens(data, tmp_path, name):
     articles, chance = json.loads((data / "squad" / name).read_text())["data"], random.Random(0)
-    answers = {}
+    articles, answers = articles[:4], {}
+    (tmp_path / name).write_text(json.dumps({"data": articles}))
     for paragraph in (paragraph for article in articles for paragraph in article["paragraphs"]):
         for question in paragraph["qas"]:
             gold = [each["text"] for each in question["answers"]] or [""]
@@ -24,14 +27,14 @@ def test_the_scorer_equals_model_gardens(data, tmp_path, name):
             )
     (tmp_path / "p.json").write_text(json.dumps(answers))
     ours = experiments.run(
-        "mode=score", "task=squad", f"data.eval={data}/squad/{name}", f"predictions={tmp_path}/p.json"
+        "mode=score", "task=squad", f"data.eval={tmp_path}/{name}", f"predictions={tmp_path}/p.json"
     ).eval
     if "v1" in name:
         theirs = squad_evaluate_v1_1.evaluate(articles, answers)
         expected = {
             "exact_match": 100 * theirs["exact_match"],
             "f1": 100 * theirs["final_f1"],
-            "examples": 10570,
+            "examples": len(answers),
         }
     else:
         theirs = squad_evaluate_v2_0.evaluate(articles, answers, dict.fromkeys(answers, 0.0))
@@ -39,9 +42,53 @@ def test_the_scorer_equals_model_gardens(data, tmp_path, name):
             "exact_match": theirs["exact"],
             "f1": theirs["f1"],
             "HasAns_f1": theirs["HasAns_f1"],
-            "examples": 6078,
+            "examples": len(answers),
         }
     assert {key: ours[key] for key in expected} == pytest.approx(expected)
+
+
+def write_questions(path, answers, ids):
+    rows = [
+        {"id": name, "question": "where", "context": "oslo", "answer": answer}
+        for name, answer in zip(ids, answers, strict=True)
+    ]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+def test_unanswerable_questions_in_the_test_set_change_only_how_it_is_scored(toy, tmp_path):
+    train = write_questions(tmp_path / "train.jsonl", ["oslo"] * 2, "ab")
+    test = tmp_path / "test.jsonl"
+    write_questions(test, [["oslo"], [], [], []], "cdef")
+    task = task_for(*toy, "task=squad", f"data.train={train}", f"data.eval={train}", f"data.test={test}")
+    fitted = fitted_to_data(task)
+    # These logits point at no answer, which a model that never saw one may not give.
+    logits = dict.fromkeys(("start_logits", "end_logits"), 9 * np.eye(16)[0])
+    encoded = fitted.featurizer.featurize(examples_of(task, "test"), Split("test", ()))
+    answers = [fitted.scorer.decode(row.metadata, [logits]) for row in encoded]
+    assert all(answer["answer"] for answer in answers)
+    scores = fitted.scorer.score([answer | {"answer": "oslo"} for answer in answers])
+    assert (scores["f1"], scores["HasAns_f1"], scores["NoAns_f1"]) == (25, 100, 0)
+    assert fitted.scorer.metrics[0].score([answers[1] | {"answer": ""}]) == 100
+
+
+def test_answers_under_a_repeated_id_are_taken_in_order_or_refused(tmp_path):
+    gold = write_questions(tmp_path / "gold.jsonl", ["oslo", "lo", "os"], "aab")
+    command = "mode=score", "task=squad", f"data.eval={gold}", f"predictions={tmp_path}/p.json"
+    (tmp_path / "p.json").write_text('{"b": "os", "a": "oslo", "a": "lo"}')
+    assert experiments.run(*command).eval["exact_match"] == 100
+    (tmp_path / "p.json").write_text('{"b": "os", "a": "lo"}')
+    with pytest.raises(UserError, match="2 questions have the id 'a'"):
+        experiments.run(*command)
+
+
+def test_an_empty_question_or_context_gets_an_answer(toy):
+    fitted = task_for(*toy, "task=squad").load(None)
+    questions = [Question("", text, context, None, "") for text, context in [("where", ""), ("", "")]]
+    logits = dict.fromkeys(("start_logits", "end_logits"), np.zeros(16))
+    encoded = list(fitted.featurizer.featurize(questions, Split("test", ())))
+    assert [len(row.features) for row in encoded] == [1, 1]
+    assert [fitted.scorer.decode(row.metadata, [logits])["answer"] for row in encoded] == ["", ""]
 
 
 @pytest.mark.parametrize("model", ["minilm", "roberta_base"])

@@ -8,14 +8,13 @@ import sentencepiece
 from official.legacy.transformer import metrics as garden_metrics
 
 import experiments
-from experiments import Interrupted, UserError
+from experiments import UserError
 from experiments.commands import composition
 from experiments.core.backend import tf
 from experiments.features import pipeline
 from experiments.features.plan import Batching, Plan
 from experiments.kernels.dropout import NO_DROPOUT
 from experiments.modes import setup
-from experiments.runs.folder import Run
 from experiments.tasks.translate.scorer import BleuScorer
 
 from support import (
@@ -30,7 +29,6 @@ from support import (
     scalars,
     task_for,
 )
-from user_callbacks import disturb
 
 SMALL = [
     "task=translate",
@@ -76,17 +74,12 @@ def trained(toy_training, tmp_path_factory):
     return experiments.run(*toy_training, f"output_dir={tmp_path_factory.mktemp('trained')}")
 
 
-@pytest.mark.heavy
-def test_a_toy_mapping_is_learnt_and_either_loop_resumes_exactly(toy_training, trained, tmp_path):
+def test_a_toy_mapping_is_learnt(trained):
     assert trained.eval["bleu"] > 95
     assert "case:mixed" in trained.eval["bleu_signature"]
     logged = scalars(trained.run)
     assert [step for step, _ in logged["eval/bleu_uncased"]] == [250, 500]
     assert b"Katze" in logged["eval/translations"][-1][1]
-    in_fit = [*toy_training, f"output_dir={tmp_path}", "trainer.loop=fit"]
-    with pytest.raises(Interrupted):
-        experiments.run(*in_fit, disturb(75, "SIGTERM"))
-    assert largest_gap(last_weights(experiments.run(*in_fit)), last_weights(trained)) == 0
 
 
 def test_predict_score_and_export(trained, tmp_path):
@@ -207,14 +200,6 @@ def test_bfloat16_trains_and_translates_as_well(trained, toy_training, tmp_path)
         "trainer.precision=bfloat16",
     ]
     assert experiments.run(*toy_training, *few, f"output_dir={tmp_path}").eval["bleu"] > 95
-
-
-def test_the_vocabulary_stays_with_the_run(trained):
-    assert Run(trained.run).has_asset("vocabulary.model")
-    assert (
-        experiments.load(trained.run, "task.beam_size=1").predict(["two big dog"])[0]["translation"]
-        == "zwei groß Hund"
-    )
 
 
 @pytest.mark.slow

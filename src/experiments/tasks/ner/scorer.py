@@ -3,6 +3,7 @@
 import bisect
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -18,7 +19,7 @@ from experiments.tasks.ner.tags import Chunk
 from experiments.tasks.protocols import Outputs, Scorer, Scores
 
 
-class Entity(TypedDict):
+class FoundEntity(TypedDict):
     text: str
     type: str
     start: int  # characters: it is text[start:end]
@@ -28,7 +29,7 @@ class Entity(TypedDict):
 
 class Tagged(TypedDict, total=False):
     id: str
-    entities: list[Entity]
+    entities: list[FoundEntity]
     tokens: list[str]  # the words
     tags: list[str]
     gold: list[str]
@@ -39,11 +40,8 @@ def _counts(gold: Sequence[Chunk], predicted: Sequence[Chunk]) -> list[int]:
 
 
 def _shares(hits: int, gold: int, predicted: int) -> dict[str, float]:
-    return {
-        "precision": hits / max(predicted, 1),
-        "recall": hits / max(gold, 1),
-        "f1": 2 * hits / max(gold + predicted, 1),
-    }
+    precision, recall = hits / max(predicted, 1), hits / max(gold, 1)
+    return {"precision": precision, "recall": recall, "f1": 2 * hits / max(gold + predicted, 1)}
 
 
 def _metric(name: str, formula: str, columns: Sequence[int]) -> Metric[Tagged]:
@@ -74,37 +72,24 @@ class NerScorer(Scorer[Tagged]):
         logits = logits.astype(float) - np.logaddexp.reduce(logits.astype(float), axis=1, keepdims=True)
         # Another's tagger may start an entity with I-, so its tags are read leniently, and not constrained.
         path = tagging.best_path(logits) if self._is_ours else logits.argmax(axis=1).tolist()
-        found = tagging.chunks([self._names[tag] for tag in path])
+        chunks = tagging.chunks([self._names[tag] for tag in path])
         sure = np.exp(logits[np.arange(len(path)), path])
-        text, offsets, entities = metadata["text"], metadata["offsets"], list[Entity]()
-        for kind, first, after in found:
-            start = offsets[first][0]
-            end = offsets[after - 1][1]
-            confidence = round(float(sure[first:after].min()), 7)
+        text, offsets, entities = metadata["text"], metadata["offsets"], list[FoundEntity]()
+        for kind, first, after in chunks:
+            start, end = offsets[first][0], offsets[after - 1][1]
+            least = round(float(sure[first:after].min()), 7)
             entities.append(
-                {"text": text[start:end], "type": kind, "start": start, "end": end, "confidence": confidence}
+                {"text": text[start:end], "type": kind, "start": start, "end": end, "confidence": least}
             )
         if "atoms" in metadata:  # the gold's spans need not end where the tagger's words do
             offsets = metadata["atoms"]
-            starts = [start for start, _ in offsets]
-            found = [
-                Chunk(
-                    each["type"],
-                    bisect.bisect_left(starts, each["start"]),
-                    bisect.bisect_left(starts, each["end"]),
-                )
-                for each in entities
+            atom_at = partial(bisect.bisect_left, [start for start, _ in offsets])
+            chunks = [
+                Chunk(entity["type"], atom_at(entity["start"]), atom_at(entity["end"])) for entity in entities
             ]
-        words = [text[start:end] for start, end in offsets]
-        prediction: Tagged = {
-            "id": metadata["id"],
-            "entities": entities,
-            "tokens": words,
-            "tags": tagging.as_iob2(found, len(words)),
-        }
-        if "gold" in metadata:
-            prediction["gold"] = metadata["gold"]
-        return prediction
+        words, tags = [text[start:end] for start, end in offsets], tagging.as_iob2(chunks, len(offsets))
+        prediction: Tagged = {"id": metadata["id"], "entities": entities, "tokens": words, "tags": tags}
+        return prediction | {"gold": metadata["gold"]} if "gold" in metadata else prediction
 
     def score(self, predictions: Sequence[Tagged]) -> Scores:
         """A model's own tags are always valid, so the strict scores differ only for a file of predictions."""
@@ -119,9 +104,11 @@ class NerScorer(Scorer[Tagged]):
             kind: _shares(*(counter[kind] for counter in by_type)) | {"examples": by_type[1][kind]}
             for kind in sorted(by_type[1] | by_type[2])
         }
+        strictly = {f"strict_{name}": share for name, share in _shares(*strict.tolist()).items()}
+        shares = _shares(*map(Counter.total, by_type))
         return (
-            super().score(predictions)
-            | {f"strict_{name}": share for name, share in _shares(*strict.tolist()).items()}
+            {metric.name: shares[metric.name] for metric in self.metrics}
+            | strictly
             | {"per_class": per_class}
         )
 
@@ -135,17 +122,13 @@ class NerScorer(Scorer[Tagged]):
         return prediction | {"entities": [entity for entity, _ in kept], "tags": tags}
 
     def file_formats(self, split: str, scores: Scores, with_gold: bool) -> dict[str, FileFormat[Tagged]]:
-        def rows(each: Tagged) -> list[Sequence[object]]:
+        def rows(tagged: Tagged) -> list[Sequence[object]]:
             """A document without entities has a row too."""
-            return [(each["id"], *entity.values()) for entity in each["entities"]] or [
-                (each["id"], *[None] * 5)
-            ]
+            cells = [list(entity.values()) for entity in tagged["entities"]] or [[None] * 5]
+            return [(tagged["id"], *row) for row in cells]
 
-        def sentence(each: Tagged) -> str:
-            return (
-                "".join(f"{word}\t{tag}\n" for word, tag in zip(each["tokens"], each["tags"], strict=True))
-                + "\n"
-            )
+        def sentence(tagged: Tagged) -> str:
+            return "".join(map("{}\t{}\n".format, tagged["tokens"], tagged["tags"])) + "\n"
 
         return {
             f"{split}.csv": delimited(("id", "entity", "type", "start", "end", "confidence"), rows),
@@ -154,21 +137,15 @@ class NerScorer(Scorer[Tagged]):
         }
 
     def illustrations(self, predictions: Sequence[Tagged], is_final: bool) -> Mapping[str, Table]:
-        rows = [
-            (
-                " ".join(each["tokens"])[:300],
-                "; ".join(f"{own['text']} ({own['type']})" for own in each["entities"][:10]),
-            )
-            for each in predictions[:8]
-        ]
-        return {"entities": [("text", "entities"), *rows]}
+        rows = [("text", "entities")]
+        for tagged in predictions[:8]:
+            entities = (f"{entity['text']} ({entity['type']})" for entity in tagged["entities"][:10])
+            rows.append((" ".join(tagged["tokens"])[:300], "; ".join(entities)))
+        return {"entities": rows}
 
     def remarks(self, predictions: Sequence[Tagged]) -> Remarks:
-        if any(each["entities"] for each in predictions):
-            return Remarks()
-        return Remarks(
-            {"warning": "The model finds no entity at all. Train for longer, or raise optimizer.lr."}
-        )
+        warning = "The model finds no entity at all. Train for longer, or raise optimizer.lr."
+        return Remarks({} if any(tagged["entities"] for tagged in predictions) else {"warning": warning})
 
 
 def from_logits(outputs: Outputs, feature: Feature) -> Outputs:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
 from experiments.models.backbone import TrainedHead
-from experiments.readers import tables, text
 from experiments.runs.folder import Run
 from experiments.runs.stored_backbone import head_of
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.findings import Findings
 from experiments.tasks.ner import conll, words
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner.documents import Document
@@ -25,7 +23,7 @@ from experiments.tasks.ner.reader import NerReader
 from experiments.tasks.ner.review import review
 from experiments.tasks.ner.scorer import NerScorer, Tagged, from_logits
 from experiments.tasks.ner.settings import NerSettings
-from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores
+from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scores
 
 if TYPE_CHECKING:
     from experiments.models.parameters import Parameters
@@ -36,6 +34,7 @@ MAX_TYPES = 1000
 
 class Ner(EncoderTask[NerSettings]):
     Settings = NerSettings
+    review = staticmethod(review)
 
     @property
     def reader(self) -> NerReader:
@@ -48,11 +47,9 @@ class Ner(EncoderTask[NerSettings]):
         return self._parts(self._tag_names(splits), splitting or {}, splits)
 
     def load(self, run: Run | None, splits: Mapping[str, Split] = {}) -> FittedTask:
-        if not run:
-            return self._parts(self._tag_names({}), self.backbone.head.word_splitting or {}, splits)
-        head = head_of(run)
-        splitting = _of_earlier_release(run) if head.word_splitting is None else head.word_splitting
-        return self._parts(list(head.labels or ()), splitting, splits)
+        head = head_of(run) if run else self.backbone.head
+        names = list(head.labels or ()) if run else self._tag_names({})
+        return self._parts(names, head.word_splitting or {}, splits)
 
     def _parts(self, names: list[str], splitting: JsonObject, splits: Mapping[str, Split]) -> FittedTask:
         backbone = self.backbone
@@ -109,14 +106,13 @@ class Ner(EncoderTask[NerSettings]):
         log.info("The trained head in %s predicts other tags, and is replaced.", self.backbone.name)
         return {name: value for name, value in weights.items() if name not in layer}
 
-    def review(self, scorer: Scorer[Any], examples: Sequence[Any], predictions: Sequence[Any]) -> Findings:
-        return review(cast(NerScorer, scorer), examples, predictions)
-
     def score_file(self, path: str, gold: Split) -> Scores:
         documents = list(self.dataset.examples(gold))
         sentences = list(conll.read(path, self.config.data.encoding, None, self.reader.tags_of(path)))
-        paired: list[Tagged] = []
+        paired, differing = list[Tagged](), []
         for document, (line, given, tags) in zip(documents, sentences, strict=False):
+            if "".join(given) != "".join(document.words):
+                differing.append(line)
             if tags and document.is_raw and len(given) != len(document.offsets):
                 given, tags = _as_atoms(given, tags)
             if tags is None or document.tags is None or len(tags) != len(document.tags):
@@ -127,16 +123,10 @@ class Ner(EncoderTask[NerSettings]):
             paired.append({"tokens": given, "tags": tags, "gold": list(document.tags)})
         if len(sentences) != len(documents) or not paired:
             raise UserError(f"{path} has {len(sentences):,} sentences, and the gold has {len(documents):,}.")
-        if differing := [
-            own.line
-            for own, each in zip(sentences, documents, strict=True)
-            if "".join(own.words) != "".join(each.words)
-        ]:
+        if differing:
+            count, first = len(differing), differing[0]
             log.warning(
-                "%s: %d sentences have other words than the gold, the first at line %d.",
-                path,
-                len(differing),
-                differing[0],
+                "%s: %d sentences have other words than the gold, the first at line %d.", path, count, first
             )
         return {"examples": len(paired), **NerScorer().score(paired)}
 
@@ -157,15 +147,6 @@ def _word_splitting(documents: Iterator[Document]) -> JsonObject:
     sentences = (each.words for each in documents if not each.is_raw)
     first = next(sentences, None)
     return words.learnt(itertools.chain([first], sentences)) if first else words.INTO_ATOMS
-
-
-def _of_earlier_release(run: Run) -> JsonObject:
-    """Such a run did not store how its data had its words, but its validation set shows it."""
-    if seen := [word for each in run.predictions("eval") or () for word in each["tokens"]]:
-        is_worded = any(len(words.atoms(word)) > 1 for word in seen)
-    else:
-        is_worded = not any(text.suffix(path) in tables.JSON for path in run.config().data.train or ())
-    return {} if is_worded else words.INTO_ATOMS
 
 
 def _types(documents: Iterator[Document]) -> list[str]:

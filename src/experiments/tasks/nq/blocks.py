@@ -2,125 +2,94 @@
 
 import bisect
 import html
+import itertools
 import re
-from dataclasses import dataclass, field
+from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from experiments.tasks.nq.html_tree import INLINE, Element, parse
+from experiments.tasks.nq.visible_html import Mark, marks
 
 # The elements that are candidates, and the tag that Natural Questions has for each.
 CANDIDATES = {"p": "P", "pre": "P", "table": "Table", "ul": "Ul", "ol": "Ol", "dl": "Dl"}
 HEADINGS = frozenset(f"h{level}" for level in range(1, 7))
+INLINE = frozenset(
+    "a abbr acronym b bdi bdo big cite code data del dfn em font i img ins kbd label mark nobr q ruby s samp "  # noqa: SIM905
+    "small span strike strong sub sup time tt u var wbr".split()
+)
 GAPS = ("", " ", "\t", "\n")  # between two words. Of several, the last one here stands
-_PIECE = re.compile(r"([ \t\r\n\f]+)|(&#?\w{1,32};?)|[^ \t\r\n\f&]+|&")
+# Space, a character reference, or words that need no change.
+_PIECE = re.compile(r"([ \t\r\n\f]+)|&#?\w{1,32};?|[^ \t\r\n\f&\ufeff]+(?: [^ \t\r\n\f&\ufeff]+)*|&")
 
 
-class Piece(NamedTuple):
-    """A stretch of a block's text. If it is not as long as its source, it is a character reference."""
-
-    place: int  # in the block's text
-    size: int
-    start: int  # in the source
-    end: int
-
-
-@dataclass(frozen=True)
-class Block:
+class PageBlock(NamedTuple):
     tag: str
     text: str  # as a reader sees it
     start: int  # in the source, with its tags
     end: int
-    pieces: list[Piece]
+    starts: Sequence[int]  # in the source, of each character of the text
+    ends: Sequence[int]
 
     def in_source(self, start: int, end: int) -> tuple[int, int]:
         """Where `text[start:end]` came from. It must not begin or end in a gap."""
-        first, last = (
-            self.pieces[bisect.bisect(self.pieces, place, key=lambda piece: piece.place) - 1]
-            for place in (start, end - 1)
-        )
-        return (
-            first.start + (start - first.place if first.size == first.end - first.start else 0),
-            last.start + end - last.place if last.size == last.end - last.start else last.end,
-        )
+        return self.starts[start], self.ends[end - 1]
 
 
-def of_text(source: str) -> list[Block]:
+def of_text(source: str) -> list[PageBlock]:
     """A paragraph on each line."""
     return [
-        Block("P", line[0], *line.span(), [Piece(0, len(line[0]), *line.span())])
+        PageBlock("P", line[0], *line.span(), range(*line.span()), range(line.start() + 1, line.end() + 1))
         for line in re.finditer(r"[^\s\ufeff](?:[^\r\n]*\S)?", source)
     ]
 
 
-def of_html(source: str) -> list[Block]:
-    blocks: list[Block] = []
-    loose = _Text(source)  # outside any candidate, as in a bare <div>
-
-    def end_loose() -> None:
-        nonlocal loose
-        if loose.pieces:
-            blocks.append(loose.block("P", loose.pieces[0].start, loose.pieces[-1].end))
-            loose = _Text(source)
-
-    def visit(element: Element) -> None:
-        for child in element.children:
-            if isinstance(child, range):
-                loose.add(child)
-            elif child.tag == "br":
-                loose.leave_gap("\n")
-            elif child.tag in INLINE:
-                visit(child)
-            else:
-                end_loose()
-                if child.tag in CANDIDATES and not _is_layout(child):
-                    own = _Text(source)
-                    own.add_element(child)
-                    blocks.append(own.block(CANDIDATES[child.tag], child.start, child.end))
-                elif child.tag not in HEADINGS:
-                    visit(child)
-                    end_loose()
-
-    visit(parse(source))
-    end_loose()
-    return [block for block in blocks if re.search(r"\w", block.text)]
+def of_html(source: str) -> list[PageBlock]:
+    blocks: list[PageBlock] = []
+    page = list(marks(source))
+    titles = [mark.start for mark in page if mark.tag in ("h1", "h2")]
+    loose: list[Mark] = []  # outside any candidate, as in a bare <div>
+    remaining = iter(page)
+    for mark in remaining:
+        if mark.tag in ("", "br") or mark.tag in INLINE:
+            loose.append(mark)
+            continue
+        blocks += _paragraph(source, loose)
+        loose = []
+        # A table that holds a title arranges the page.
+        has_title = bisect.bisect(titles, mark.start) < bisect.bisect_left(titles, mark.end)
+        tag = None if mark.tag == "table" and has_title else CANDIDATES.get(mark.tag)
+        if not mark.closes and (tag or mark.tag in HEADINGS):
+            content = [mark, *itertools.takewhile(mark._replace(closes=True).__ne__, remaining)]
+            if tag:
+                blocks += [
+                    block._replace(tag=tag, start=mark.start, end=mark.end)
+                    for block in _paragraph(source, content)
+                ]
+    return blocks
 
 
-def _is_layout(element: Element) -> bool:
-    """A table that arranges the page, and so holds its headings."""
-    return element.tag == "table" and element.holds_heading
+def _paragraph(source: str, content: Sequence[Mark]) -> list[PageBlock]:
+    """One block with the text of these marks, or none if it has no word."""
+    parts: list[str] = []
+    starts, ends = array("i"), array("i")
+    gap, open_pres = "", 0
+    for mark in content:
+        open_pres += (mark.tag == "pre") * (-1 if mark.closes else 1)
+        if mark.tag and mark.tag not in INLINE:
+            gap = max(gap, "\t" if mark.tag in ("td", "th") else "\n", key=GAPS.index)
+        for piece in () if mark.tag else _PIECE.finditer(source, mark.start, mark.end):
+            if piece[1]:
+                gap = max(gap, "\n" if open_pres and "\n" in piece[1] else " ", key=GAPS.index)
+            elif text := html.unescape(piece[0]):
+                start, end = piece.span()
+                gap = gap if parts else ""
+                is_verbatim = len(text) == end - start  # or else a character reference
+                starts.extend(range(start - len(gap), end) if is_verbatim else [start] * len(gap + text))
+                ends.extend(range(start - len(gap) + 1, end + 1) if is_verbatim else [end] * len(gap + text))
+                parts += [gap, text]
+                gap = ""
+    text = "".join(parts)
+    return [PageBlock("P", text, starts[0], ends[-1], starts, ends)] if re.search(r"\w", text) else []
 
 
-@dataclass
-class _Text:
-    source: str
-    pieces: list[Piece] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)
-    gap: str = ""
-
-    def leave_gap(self, gap: str) -> None:
-        self.gap = max(self.gap, gap, key=GAPS.index)
-
-    def add(self, stretch: range, keeps_lines: bool = False) -> None:
-        for found in _PIECE.finditer(self.source, stretch.start, stretch.stop):
-            if found[1]:
-                self.leave_gap("\n" if keeps_lines and "\n" in found[1] else " ")
-            elif text := html.unescape(found[0]) if found[2] else found[0].strip("\ufeff"):
-                gap = self.gap if self.pieces else ""
-                place = self.pieces[-1].place + self.pieces[-1].size if self.pieces else 0
-                self.pieces.append(Piece(place + len(gap), len(text), *found.span()))
-                self.parts += [gap, text]
-                self.gap = ""
-
-    def add_element(self, element: Element, keeps_lines: bool = False) -> None:
-        keeps_lines |= element.tag == "pre"
-        gap = "" if element.tag in INLINE else "\t" if element.tag in ("td", "th") else "\n"
-        self.leave_gap(gap)
-        for child in element.children:
-            if isinstance(child, range):
-                self.add(child, keeps_lines)
-            else:
-                self.add_element(child, keeps_lines)
-        self.leave_gap(gap)
-
-    def block(self, tag: str, start: int, end: int) -> Block:
-        return Block(tag, "".join(self.parts), start, end, self.pieces)
+Block = PageBlock

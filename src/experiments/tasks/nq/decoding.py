@@ -1,77 +1,68 @@
 """From the logits of all a page's windows to its long answer and its short or yes/no answer."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from experiments.core.json_values import JsonObject
 from experiments.tasks.nq import pages
-from experiments.tasks.nq.featurizer import AnswerType, Context
+from experiments.tasks.nq.featurizer import AnswerType, PageCandidate
 from experiments.tasks.protocols import Outputs
 from experiments.tasks.qa import windows
-from experiments.tasks.qa.windows import Span, Window
+from experiments.tasks.qa.windows import ScoredSpan, Window
 
 NO_ANSWER_SCORE = -10000.0
 ANSWERING_TYPES = (AnswerType.SHORT, AnswerType.LONG, AnswerType.YES, AnswerType.NO)  # the first wins a tie
+YES_OR_NO = (AnswerType.YES, AnswerType.NO)
+# It leaves the official fields as they are, since their scorer searches a threshold.
+NO_ANSWER: JsonObject = {
+    "has_answer": False,
+    "answer_type": AnswerType.UNKNOWN.name,
+    **dict.fromkeys(("short_answer_text", "long_answer_text"), ""),
+    **dict.fromkeys(("start", "end", "long_start", "long_end")),
+}
 
 
 class Reading(NamedTuple):
     """What one window says. A score is a span's margin over no answer, plus its types' log-odds."""
 
     type: AnswerType
-    span: Span
-    short_span: Span
+    span: ScoredSpan
+    short_span: ScoredSpan
     long_score: float
     short_score: float
-    probability: float
-
-    def raised_by(self, relevance: float) -> "Reading":
-        """A ranker's log-odds add to the reader's."""
-        return self._replace(long_score=self.long_score + relevance, short_score=self.short_score + relevance)
+    window: Window
+    outputs: Outputs
 
 
-def _read(window: Window, outputs: Outputs, context_of_piece: np.ndarray, longest: int) -> Reading | None:
-    short_span = windows.best_span(window, outputs, longest, context_of_piece)
-    if short_span is None:
+def _read(window: Window, outputs: Outputs, candidate_of_piece: np.ndarray, longest: int) -> Reading | None:
+    if not (short_span := windows.best_span(window, outputs, longest, candidate_of_piece)):
         return None
     logits = outputs["type_logits"].astype(float)
-    kind = max(ANSWERING_TYPES, key=logits.__getitem__)
-    # The other types are trained to point at a whole candidate, which may be of any length.
-    span = (
-        short_span
-        if kind == AnswerType.SHORT
-        else windows.best_span(window, outputs, window.size, context_of_piece)
-    )
-    assert span
-    is_yes_no = kind in (AnswerType.YES, AnswerType.NO)
-    short_kind = kind if is_yes_no else AnswerType.SHORT
+    kind, span = max(ANSWERING_TYPES, key=logits.__getitem__), short_span
+    if kind != AnswerType.SHORT:  # those are trained to point at a whole candidate, of any length
+        span = windows.best_span(window, outputs, window.size, candidate_of_piece) or span
+    short_kind = kind if kind in YES_OR_NO else AnswerType.SHORT
     null = windows.null_score(outputs)
     long_odds = np.logaddexp.reduce(logits[1:]) - logits[AnswerType.UNKNOWN]
     short_odds = logits[short_kind] - np.logaddexp.reduce(np.delete(logits, short_kind))
-    short_margin = (span if is_yes_no else short_span).score - null
-    return Reading(
-        kind,
-        span,
-        short_span,
-        float(span.score - null + long_odds),
-        float(short_margin + short_odds),
-        windows.probability(outputs, window.position(span.first), window.position(span.last)),
-    )
+    short_score = float((span if kind in YES_OR_NO else short_span).score - null + short_odds)
+    return Reading(kind, span, short_span, float(span.score - null + long_odds), short_score, window, outputs)
 
 
 def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pages.PageAnswer:
     """The official fields, and the answers' text."""
-    contexts = [Context(*each) for each in metadata["contexts"]]
-    token_of_piece = metadata["token_of_piece"]
-    context_of_piece = np.full(len(token_of_piece), -1)
-    for index, context in enumerate(contexts):
-        context_of_piece[context.first_piece : context.end_piece] = index
-    readings = []
-    for window, logits in zip(metadata["windows"], outputs, strict=True):
-        if reading := _read(Window(*window), logits, context_of_piece, longest):
-            readings.append(reading.raised_by(contexts[context_of_piece[reading.span.first]].relevance))
-    answer: pages.PageAnswer = {
+    candidates = list(map(PageCandidate._make, metadata["candidates"]))
+    candidate_of_piece = np.full(len(metadata["token_of_piece"]), -1)
+    for index, candidate in enumerate(candidates):
+        candidate_of_piece[candidate.first_piece : candidate.end_piece] = index
+    readings = [
+        (reading, int(candidate_of_piece[reading.span.first]))
+        for window, logits in zip(metadata["windows"], outputs, strict=True)
+        if (reading := _read(Window(*window), logits, candidate_of_piece, longest))
+    ]
+    answer: JsonObject = {
         "example_id": metadata["id"],
         "question": metadata["question"],
         "answer_type": AnswerType.UNKNOWN.name,
@@ -83,80 +74,66 @@ def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pa
         "short_answers_score": NO_ANSWER_SCORE,
         "yes_no_answer": "NONE",
     }
-    best = max(readings, key=lambda reading: reading.long_score, default=None)
-    chosen = int(context_of_piece[best.span.first]) if best else -1
-    if best:
-        answer.update(_found(best, contexts[chosen], token_of_piece, metadata["words"][chosen]))
-    if own := metadata.get("own"):
-        answer = _on_own_page(answer, best, own["blocks"][chosen] if best else {}) | {"id": own["id"]}
+    if readings:  # a ranker's log-odds add to the reader's
+        best, chosen = max(readings, key=lambda pair: pair[0].long_score + candidates[pair[1]].relevance)
+        answer |= _official(best, candidates[chosen], metadata["token_of_piece"], metadata["words"][chosen])
+    if "blocks" in metadata:
+        nothing = NO_ANSWER | {"best_guess": "", "probability": 0.0, "confidence": 1.0}
+        answer |= _on_users_page(answer, best, *metadata["blocks"][chosen]) if readings else nothing
+        answer["id"] = metadata["row_id"]
     if metadata["gold"]:
-        answer["gold"] = metadata["gold"]
-    if own and metadata["gold"]:
-        answer["gold_texts"] = own["answers"]
+        answer |= {key: metadata[key] for key in ("gold", "gold_texts") if key in metadata}
     if metadata["was_read"] is not None:
         answer["was_read"] = metadata["was_read"]
-    return answer
+    return cast(pages.PageAnswer, answer)
 
 
-def _found(best: Reading, context: Context, token_of_piece: list[int], tokens: list[str]) -> Any:
-    def text(own: Sequence[str]) -> str:
-        return " ".join(token for token in own if not pages.is_html(token))
+def plain_text(tokens: Sequence[str]) -> str:
+    return " ".join(token for token in tokens if not pages.is_html(token))
 
-    found = {
+
+def _official(
+    best: Reading, chosen: PageCandidate, token_of_piece: list[int], tokens: list[str]
+) -> JsonObject:
+    fields: JsonObject = {
         "answer_type": best.type.name,
-        "long_answer_text": text(tokens),
-        "long_answer": pages.span_of(context.start_token, context.end_token),
-        "long_answer_score": best.long_score,
+        "long_answer_text": plain_text(tokens),
+        "long_answer": pages.span_of(chosen.start_token, chosen.end_token),
+        "long_answer_score": best.long_score + chosen.relevance,
     }
-    if best.type in (AnswerType.YES, AnswerType.NO):
-        short = dict.fromkeys(("yes_no_answer", "short_answer_text"), best.type.name)
-        return found | short | {"short_answers_score": best.short_score}
-    if not context.first_piece <= best.short_span.first < context.end_piece:
-        return found
-    start, end = token_of_piece[best.short_span.first], token_of_piece[best.short_span.last] + 1
-    return found | {
-        "short_answer_text": text(tokens[start - context.start_token : end - context.start_token]),
-        "short_answers": [pages.span_of(start, end)],
-        "short_answers_score": best.short_score,
-    }
+    if best.type in YES_OR_NO:
+        fields["yes_no_answer"] = fields["short_answer_text"] = best.type.name
+    elif chosen.first_piece <= best.short_span.first < chosen.end_piece:
+        start, end = token_of_piece[best.short_span.first], token_of_piece[best.short_span.last] + 1
+        fields["short_answer_text"] = plain_text(
+            tokens[start - chosen.start_token : end - chosen.start_token]
+        )
+        fields["short_answers"] = [pages.span_of(start, end)]
+    else:
+        return fields
+    return fields | {"short_answers_score": best.short_score + chosen.relevance}
 
 
-def _on_own_page(answer: pages.PageAnswer, best: Reading | None, block: JsonObject) -> pages.PageAnswer:
-    """With the page's own spelling, and offsets into it."""
-    if not best:
-        return withheld(answer) | {"best_guess": "", "probability": 0.0, "confidence": 1.0}
-    start, end, short = block["start"], block["end"], answer["short_answer_text"]
+def _on_users_page(
+    answer: JsonObject, best: Reading, text: str, long_start: int, long_end: int, words: list[list[int]]
+) -> JsonObject:
+    """The answer in the page's spelling. Each word has its place in the text, then that in the source."""
+    start, end, short = long_start, long_end, answer["short_answer_text"]
     for span in answer["short_answers"]:
         offset = answer["long_answer"]["start_token"] + 1
-        first, last = (
-            block["words"][span["start_token"] - offset],
-            block["words"][span["end_token"] - 1 - offset],
-        )
-        start, end, short = first[2], last[3], block["text"][first[0] : last[1]]
-    answer = answer | {
+        first, last = words[span["start_token"] - offset], words[span["end_token"] - 1 - offset]
+        start, end, short = first[2], last[3], text[first[0] : last[1]]
+    probability = windows.probability(best.outputs, *map(best.window.position, best.span[:2]))
+    fields = {
         "has_answer": True,
         "short_answer_text": short,
         "best_guess": short,
-        "long_answer_text": block["text"],
+        "long_answer_text": text,
         "start": start,
         "end": end,
-        "long_start": block["start"],
-        "long_end": block["end"],
-        "probability": best.probability,
-        "confidence": best.probability,
+        "long_start": long_start,
+        "long_end": long_end,
+        "probability": probability,
+        "confidence": probability,
     }
-    return answer if best.long_score > 0 else withheld(answer) | {"confidence": 1 - best.probability}
-
-
-def withheld(answer: pages.PageAnswer) -> pages.PageAnswer:
-    """Says that there is no answer. The official fields stay, since their scorer searches a threshold."""
-    return answer | {
-        "has_answer": False,
-        "answer_type": AnswerType.UNKNOWN.name,
-        "short_answer_text": "",
-        "long_answer_text": "",
-        "start": None,
-        "end": None,
-        "long_start": None,
-        "long_end": None,
-    }
+    return fields if answer["long_answer_score"] > 0 else fields | NO_ANSWER | {"confidence": 1 - probability}

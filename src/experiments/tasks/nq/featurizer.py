@@ -6,7 +6,7 @@ import itertools
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from experiments.core.errors import UserError
@@ -15,7 +15,6 @@ from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
-from experiments.models.tokenizer import Tokenizer
 from experiments.readers.tfrecords import Record
 from experiments.tasks.nq import pages, scoring
 from experiments.tasks.nq.markers import Markers
@@ -41,42 +40,37 @@ class AnswerType(enum.IntEnum):
     LONG = 4
 
 
-class Answer(NamedTuple):
+class Target(NamedTuple):
     type: AnswerType
-    first: int  # pieces of the document, both included
+    first: int  # pieces of the marked page, both included
     last: int
 
 
-class Candidate(NamedTuple):
+class PageCandidate(NamedTuple):
     number: int  # among the page's
-    marker: str  # its kind, and its number among those
-    places: list[int]  # of its words on the page
-    relevance: float = 0.0  # by the ranker
-
-
-class Context(NamedTuple):
-    """A candidate that the document holds."""
-
     start_token: int  # on the page
     end_token: int
-    first_piece: int  # of its text, without its markers
-    end_piece: int
-    candidate: int
-    relevance: float
+    marker: str  # its kind, and its number among those
+    relevance: float = 0.0  # by the ranker
+    first_piece: int = 0  # of its text in the marked page, without its markers
+    end_piece: int = 0
+
+    def holds(self, annotation: Annotation) -> bool:
+        long = annotation["long_answer"]
+        return self.start_token <= long["start_token"] and long["end_token"] <= self.end_token
+
+    def places(self, tokens: Sequence[str]) -> list[int]:
+        """Of its words among the page's tokens."""
+        places = range(self.start_token, self.end_token)
+        return [place for place in places if tokens[place] and not pages.is_html(tokens[place])]
 
 
-@dataclass
-class Document:
-    pieces: list[int] = field(default_factory=list)
-    token_of_piece: list[int] = field(default_factory=list)  # on the page; -1 for a marker
-    contexts: list[Context] = field(default_factory=list)
-    is_cut: bool = False
+class MarkedPage(NamedTuple):
+    """The candidates that are read, each behind its markers."""
 
-    def pieces_of(self, context: Context, start_token: int, end_token: int) -> tuple[int, int] | None:
-        bounds = context.first_piece, context.end_piece
-        first = bisect.bisect_left(self.token_of_piece, start_token, *bounds)
-        end = bisect.bisect_left(self.token_of_piece, end_token, *bounds)
-        return (first, end - 1) if first < end else None
+    pieces: list[int]
+    token_of_piece: list[int]  # on the page; -1 for a marker
+    candidates: list[PageCandidate]
 
 
 @dataclass(frozen=True)
@@ -92,22 +86,18 @@ class NqFeaturizer(Featurizer[Example]):
     layout = Layout((FIRST_SEGMENT_LENGTH, Field("targets", size=3)))  # the answer's start, end and type
     shard_size = 64
 
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return self.backbone.tokenizer
-
     def fingerprint(self) -> Json:
         return [self.backbone.token_fingerprint, self.ranker and self.ranker.fingerprint]
 
     def wants_workers(self, split: Split) -> bool:
         return not (self.ranker or holds_records(split))  # a ranker uses every core by itself
 
-    def featurize(self, examples: Sequence[Example], split: Split) -> Iterator[Encoded | Skipped]:
+    def featurize(self, examples: Sequence[Example], split: Split) -> list[Encoded | Skipped]:
         """Questions on one page are taken together, so that it is split once."""
-        texts = [each.question.context if isinstance(each, OwnQuestion) else "" for each in examples]
+        texts = [example.question.context if isinstance(example, OwnQuestion) else "" for example in examples]
         order = sorted(range(len(examples)), key=texts.__getitem__)
         done = {index: self._of_example(examples[index], split.is_train) for index in order}
-        return iter([done[index] for index in range(len(examples))])
+        return [done[index] for index in range(len(examples))]
 
     def _of_example(self, example: Example, is_train: bool) -> Encoded | Skipped:
         if isinstance(example, Record):
@@ -143,19 +133,35 @@ class NqFeaturizer(Featurizer[Example]):
         return Encoded([feature], {"id": record.values("unique_ids")[0]}, len(tokens))
 
     def of_page(self, page: Page, is_train: bool) -> Encoded:
-        max_length = self.settings.length_for(training=is_train)
-        annotation = chosen_annotation(page.annotations)
-        ranked = self._ranked(page, is_train) if self.ranker else None
-        was_read = None if ranked is None else _holds_gold(page, ranked[: self.settings.top_candidates])
-        if ranked and annotation and is_train:  # the reader learns from the gold, wherever it was ranked
-            ranked.sort(key=lambda each: not _is_around(page, each, annotation))
-        document = self.document(page, ranked and ranked[: self.settings.top_candidates])
-        question = [self.markers["[Q]"], *self.tokenizer.encode([page.question])[0]]
-        query = question[-self.settings.query_room(max_length) :]
-        slid = self._windows(query, document, max_length)
-        answer = annotation and locate_answer(annotation, document)
-        warnings = ["truncated"] if document.is_cut or len(query) < len(question) else []
-        if not (page.question and document.contexts):
+        tokenizer, settings = self.backbone.tokenizer, self.settings
+        max_length = settings.length_for(training=is_train)
+        answered = [gold for gold in page.annotations if gold["long_answer"]["start_token"] >= 0]
+        # The first on the page that has a short answer too, or else the first.
+        annotation = min(
+            answered,
+            key=lambda gold: (not gold["short_answers"], gold["long_answer"]["start_token"]),
+            default=None,
+        )
+        was_read, is_cut = None, False
+        if self.ranker:
+            chosen, room = self._ranked(self.ranker, page, is_train), settings.top_candidates
+            if annotation and len(answered) >= scoring.votes_needed(page.annotations):
+                was_read = any(candidate.holds(gold) for candidate in chosen[:room] for gold in answered)
+            if annotation and is_train:  # the reader learns from the gold, wherever it was ranked
+                chosen.sort(key=lambda candidate: not candidate.holds(annotation))
+        else:
+            chosen, room = (
+                list(itertools.islice(self._candidates(page), settings.max_contexts)),
+                settings.max_contexts - 1,
+            )
+            is_cut = len(chosen) > room
+        marked = self._marked(page, chosen[:room])
+        question = [self.markers["[Q]"], *tokenizer.encode([page.question])[0]]
+        query = question[-settings.query_room(max_length) :]
+        slid = self._windows(query, marked, max_length)
+        answer = annotation and _target(annotation, marked)
+        warnings = ["truncated"] if is_cut or len(query) < len(question) else []
+        if not (page.question and marked.candidates):
             warnings.append(NO_TEXT)
         if was_read is False:
             warnings.append(RANKER_MISSED)
@@ -170,141 +176,96 @@ class NqFeaturizer(Featurizer[Example]):
             targets = [0, 0, AnswerType.UNKNOWN]
             if answer and window.holds(answer.first, answer.last):
                 targets = [window.position(answer.first), window.position(answer.last), answer.type]
-            elif is_train and chance.random() >= self.settings.include_unknowns:
+            elif is_train and chance.random() >= settings.include_unknowns:
                 continue
-            features.append(windows.feature(self.tokenizer, query, document.pieces, window, targets))
+            features.append(windows.feature(tokenizer, query, marked.pieces, window, targets))
         return Encoded(
             features=features,
-            metadata={} if is_train else _metadata(page, document, slid) | {"was_read": was_read},
-            length=slid[0].offset + len(document.pieces) + 1,
+            metadata={} if is_train else _metadata(page, marked) | {"windows": slid, "was_read": was_read},
+            length=slid[0].offset + len(marked.pieces) + 1,
             labelled=bool(page.annotations),
             warnings=warnings,
         )
 
-    def _windows(self, query: list[int], document: Document, max_length: int) -> list[Window]:
+    def _windows(self, query: list[int], marked: MarkedPage, max_length: int) -> list[Window]:
         """Ranked candidates are no neighbours, so each is read by itself."""
-        stretches = [(0, len(document.pieces))]
-        if self.ranker and document.contexts:
-            stretches = [(each.first_piece - MARKERS_BEFORE, each.end_piece) for each in document.contexts]
+        tokenizer, stride = self.backbone.tokenizer, self.settings.doc_stride
+        apart = [(part.first_piece - MARKERS_BEFORE, part.end_piece) for part in marked.candidates]
         return [
             window._replace(start=start + window.start)
-            for start, end in stretches
-            for window in windows.slide(
-                self.tokenizer, query, end - start, max_length, self.settings.doc_stride
-            )
+            for start, end in (apart if self.ranker and apart else [(0, len(marked.pieces))])
+            for window in windows.slide(tokenizer, query, end - start, max_length, stride)
         ]
 
-    def _candidates(self, page: Page) -> Iterator[Candidate]:
+    def _candidates(self, page: Page) -> Iterator[PageCandidate]:
         seen = Counter[str]()
-        for index, candidate in enumerate(page.candidates):
-            if self.settings.skip_nested_contexts and not candidate["top_level"]:
+        for number, span in enumerate(page.candidates):
+            if self.settings.skip_nested_contexts and not span["top_level"]:
                 continue
-            start, end = candidate["start_token"], candidate["end_token"]
-            places = [
-                place
-                for place in range(start, end)
-                if page.tokens[place] and not pages.is_html(page.tokens[place])
-            ]
-            if places:
+            start, end = span["start_token"], span["end_token"]
+            if any(token and not pages.is_html(token) for token in page.tokens[start:end]):
                 kind = _KINDS.get(page.tokens[start].lower(), "Other")
                 seen[kind] += 1
-                yield Candidate(index, f"[{kind}={min(seen[kind], self.settings.max_position)}]", places)
+                yield PageCandidate(
+                    number, start, end, f"[{kind}={min(seen[kind], self.settings.max_position)}]"
+                )
 
-    def _ranked(self, page: Page, is_train: bool) -> list[Candidate]:
+    def _ranked(self, ranker: Ranker, page: Page, is_train: bool) -> list[PageCandidate]:
         """The best first. Training needs no scores where every candidate is read."""
-        assert self.ranker
         candidates = list(self._candidates(page))
         if is_train and len(candidates) <= self.settings.top_candidates:
             return candidates
-        words = [[page.tokens[place] for place in each.places] for each in candidates]
-        scores = self.ranker.scores(page.question, words)
-        scored = [each._replace(relevance=score) for each, score in zip(candidates, scores, strict=True)]
-        return sorted(scored, key=lambda each: -each.relevance)
+        words = [[page.tokens[place] for place in candidate.places(page.tokens)] for candidate in candidates]
+        pairs = zip(candidates, ranker.scores(page.question, words), strict=True)
+        return [part._replace(relevance=score) for part, score in sorted(pairs, key=lambda pair: -pair[1])]
 
-    def document(self, page: Page, chosen: Sequence[Candidate] | None = None) -> Document:
-        """Of the chosen candidates, or else of the page's first."""
-        document = Document([self.markers["[ContextId=-1]"], self.markers["[NoLongAnswer]"]], [-1, -1])
-        if chosen is None:
-            chosen = list(itertools.islice(self._candidates(page), self.settings.max_contexts))
-            document.is_cut = len(chosen) == self.settings.max_contexts
-            chosen = chosen[: self.settings.max_contexts - 1]
-        for index, marker, places, relevance in sorted(chosen):
-            document.pieces += [self.markers[f"[ContextId={index}]"], self.markers[marker]]
-            document.token_of_piece += [-1] * MARKERS_BEFORE
-            first_piece = len(document.pieces)
-            words = self.tokenizer.encode_words([page.tokens[place] for place in places])
-            document.pieces += itertools.chain.from_iterable(words)
-            document.token_of_piece += [
-                place for place, word in zip(places, words, strict=True) for _ in word
-            ]
-            start, end = page.candidates[index]["start_token"], page.candidates[index]["end_token"]
-            document.contexts.append(Context(start, end, first_piece, len(document.pieces), index, relevance))
-        return document
+    def _marked(self, page: Page, chosen: Sequence[PageCandidate]) -> MarkedPage:
+        pieces, token_of_piece = [self.markers["[ContextId=-1]"], self.markers["[NoLongAnswer]"]], [-1, -1]
+        placed = []
+        for candidate in sorted(chosen):
+            pieces += [self.markers[f"[ContextId={candidate.number}]"], self.markers[candidate.marker]]
+            first_piece, places = len(pieces), candidate.places(page.tokens)
+            words = self.backbone.tokenizer.encode_words([page.tokens[place] for place in places])
+            pieces += itertools.chain.from_iterable(words)
+            token_of_piece += [-1] * MARKERS_BEFORE
+            token_of_piece += [place for place, word in zip(places, words, strict=True) for _ in word]
+            placed.append(candidate._replace(first_piece=first_piece, end_piece=len(pieces)))
+        return MarkedPage(pieces, token_of_piece, placed)
 
 
-def _is_around(page: Page, candidate: Candidate, annotation: Annotation) -> bool:
-    own, long = page.candidates[candidate.number], annotation["long_answer"]
-    return bool(own["start_token"] <= long["start_token"] and long["end_token"] <= own["end_token"])
-
-
-def _holds_gold(page: Page, candidates: Sequence[Candidate]) -> bool | None:
-    """None if the page has no long answer."""
-    answered = [each for each in page.annotations if each["long_answer"]["start_token"] >= 0]
-    if not answered or len(answered) < scoring.votes_needed(page.annotations):
-        return None
-    return any(_is_around(page, candidate, each) for candidate in candidates for each in answered)
-
-
-def chosen_annotation(annotations: Sequence[Annotation]) -> Annotation | None:
-    """Of those with a long answer, the first on the page that has a short one too; else the first."""
-    answered = [each for each in annotations if each["long_answer"]["start_token"] >= 0]
-    return min(
-        answered,
-        key=lambda each: (not each["short_answers"], each["long_answer"]["start_token"]),
-        default=None,
-    )
-
-
-def locate_answer(annotation: Annotation, document: Document) -> Answer | None:
-    """By the page's own token numbers, so that it is where its text is, or nowhere.
+def _target(annotation: Annotation, marked: MarkedPage) -> Target | None:
+    """Locates the answer by the page's own token numbers, so that it is where its text is, or nowhere.
 
     The gold candidate may be nested in one that was kept, whose text then stands for it.
     """
-    long, shorts = annotation["long_answer"], annotation["short_answers"]
-    around = [
-        c
-        for c in document.contexts
-        if c.start_token <= long["start_token"] and long["end_token"] <= c.end_token
-    ]
-    if not around:
+    if not (around := [candidate for candidate in marked.candidates if candidate.holds(annotation)]):
         return None
-    context = min(around, key=lambda each: each.end_token - each.start_token)
-    if shorts:
-        start, end = min(span["start_token"] for span in shorts), max(span["end_token"] for span in shorts)
-        kind = AnswerType.SHORT
-    else:
-        start, end = long["start_token"], long["end_token"]
-        kind = {"YES": AnswerType.YES, "NO": AnswerType.NO}.get(annotation["yes_no_answer"], AnswerType.LONG)
-    pieces = document.pieces_of(context, start, end)
-    return Answer(kind, *pieces) if pieces else None
+    holder = min(around, key=lambda candidate: candidate.end_token - candidate.start_token)
+    spans = annotation["short_answers"] or [annotation["long_answer"]]
+    first, end = (
+        bisect.bisect_left(marked.token_of_piece, token, holder.first_piece, holder.end_piece)
+        for token in (min(span["start_token"] for span in spans), max(span["end_token"] for span in spans))
+    )
+    kind = "SHORT" if annotation["short_answers"] else annotation["yes_no_answer"].replace("NONE", "LONG")
+    return Target(AnswerType[kind], first, end - 1) if first < end else None
 
 
-def _metadata(page: Page, document: Document, slid: list[Window]) -> JsonObject:
-    metadata = {
+def _metadata(page: Page, marked: MarkedPage) -> JsonObject:
+    metadata: JsonObject = {
         "id": page.id,
         "question": page.question,
-        "windows": slid,
-        "token_of_piece": document.token_of_piece,
-        "contexts": document.contexts,
+        "token_of_piece": marked.token_of_piece,
+        "candidates": marked.candidates,
         "gold": page.annotations,
-        "words": [page.tokens[each.start_token : each.end_token] for each in document.contexts],
+        "words": [
+            page.tokens[candidate.start_token : candidate.end_token] for candidate in marked.candidates
+        ],
     }
-    if not (page.source and page.row):
-        return metadata
-    blocks = []
-    for context in document.contexts:
-        block = page.source.blocks[context.candidate]
-        words = [(*span, *block.in_source(*span)) for span in page.source.words[context.candidate]]
-        blocks.append({"text": block.text, "start": block.start, "end": block.end, "words": words})
-    answers = [text for text, _ in page.row.answers or ()]
-    return metadata | {"own": {"id": page.row.id, "blocks": blocks, "answers": answers}}
+    if page.source and page.row:
+        answers = [text for text, _ in page.row.answers or ()]
+        metadata |= {"row_id": page.row.id, "gold_texts": answers, "blocks": []}
+        for candidate in marked.candidates:
+            block = page.source.blocks[candidate.number]
+            words = [(*span, *block.in_source(*span)) for span in page.source.words[candidate.number]]
+            metadata["blocks"].append((block.text, block.start, block.end, words))
+    return metadata

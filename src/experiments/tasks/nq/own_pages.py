@@ -9,7 +9,7 @@ import regex
 
 from experiments.core.errors import UserError
 from experiments.models.tokenizer import CHINESE, PUNCTUATION, SPACE
-from experiments.tasks.nq import blocks, html_tree
+from experiments.tasks.nq import blocks, visible_html
 from experiments.tasks.nq.pages import Annotation, Page, Source, span_of
 from experiments.tasks.qa.questions import ANYWHERE, Question
 
@@ -36,11 +36,8 @@ def page_of(example: OwnQuestion) -> Page:
         raise UserError(f"{question.where}: page must hold the HTML itself, and not its address {given}.")
     try:
         tokens, candidates, source = _split(given, question.is_html or bool(_DOCUMENT.match(given)))
-    except html_tree.TooDeep:
-        raise UserError(
-            f"{question.where}: the page's elements are nested deeper than the limit of "
-            f"{html_tree.MAX_DEPTH}."
-        ) from None
+    except visible_html.TooDeep as error:
+        raise UserError(f"{question.where}: {error}") from None
     page = Page(example.number, question.text.strip(), tokens, candidates, [], source, question)
     if question.answers is not None:
         found = [_annotation(page, source, *answer) for answer in question.answers]

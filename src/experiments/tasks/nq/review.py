@@ -1,57 +1,48 @@
 """Natural Questions' answers in their paragraphs, by the type of the gold answer."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
 from experiments.tasks import findings
 from experiments.tasks.findings import MAX_CASES, Case, Findings, Mistake, Section
-from experiments.tasks.nq import pages, scoring
+from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.own_pages import OwnQuestion
-from experiments.tasks.nq.pages import Annotation, Page, PageAnswer, Span, Unparsed
+from experiments.tasks.nq.pages import Page, PageAnswer, Unparsed
 from experiments.tasks.nq.reader import page_of
+from experiments.tasks.qa.text_marks import first_place
 
 
-def review(unparsed: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[PageAnswer]) -> Findings:
-    rows: dict[str, Counter[str]] = {}
+def review(
+    _: object, examples: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[PageAnswer]
+) -> Findings:
+    counts: dict[str, Counter[str]] = {}
     cases, mistakes = [], []
-    places = findings.places_of(
-        [each.question if isinstance(each, OwnQuestion) else None for each in unparsed]
-    )
-    for row, (source, stored, place) in enumerate(zip(unparsed, answers, places, strict=True)):
-        if source is None or not (page := page_of(source)).annotations:
+    places = findings.places_of([getattr(example, "question", None) for example in examples])
+    for row, (example, answer) in enumerate(zip(examples, answers, strict=True)):
+        if example is None or not (page := page_of(example)).annotations:
             continue
-        answer = stored | {"gold": page.annotations}
-        is_right, has_gold = zip(
-            *(scoring.outcomes([answer], kind)[0, :2] for kind in ("long", "short")), strict=True
+        outcomes = (scoring.outcomes([answer | {"gold": page.annotations}], kind) for kind in scoring.KINDS)
+        is_right, has_gold = zip(*(outcome[0, :2] for outcome in outcomes), strict=True)
+        kind, gold = _gold(page, *has_gold)
+        counts.setdefault(kind, Counter()).update(examples=1, long=int(is_right[0]), short=int(is_right[1]))
+        name, long, short = (
+            page.row.id if page.row else page.id,
+            answer["long_answer_text"],
+            answer["short_answer_text"],
         )
-        gold = max(
-            page.annotations, key=lambda each: (_has_short(each), each["long_answer"]["start_token"] >= 0)
-        )
-        kind = (
-            ("yes or no" if gold["yes_no_answer"] != "NONE" else "short")
-            if has_gold[1]
-            else "long only"
-            if has_gold[0]
-            else "no answer"
-        )
-        rows.setdefault(kind, Counter()).update(examples=1, long=int(is_right[0]), short=int(is_right[1]))
-        gold_text = _words(page, (gold["short_answers"] or [gold["long_answer"]])[0]) if any(has_gold) else ""
-        if gold["yes_no_answer"] != "NONE" and has_gold[1]:
-            gold_text = gold["yes_no_answer"]
-        if page.row and page.row.answers:
-            gold_text = page.row.answers[0][0]
-        is_wrong = is_right != has_gold
-        if is_wrong:
-            predicted = answer["short_answer_text"] or answer["long_answer_text"]
-            mistakes.append(
-                Mistake(row, page.row.id if page.row else page.id, page.question, gold_text, predicted, None)
-            )
-        case = _case(page, answer, kind, gold_text, is_wrong)
-        cases.append(
-            (not is_wrong, dataclasses.replace(case, facts={**case.facts, **place}, groups={"type": [kind]}))
-        )
-    table = [(kind, own["examples"], own["long"], own["short"]) for kind, own in rows.items()]
+        if is_wrong := is_right != has_gold:
+            mistakes.append(Mistake(row, name, page.question, gold, short or long, None))
+        facts = {
+            "type": kind,
+            "outcome": "wrong" if is_wrong else "no gold to match" if kind == "no answer" else "right",
+            "gold": findings.shortened(gold) or "(none)",
+            "predicted": short or "(long only)",
+            "score": answer["long_answer_score"],
+            "id": str(name),
+        }
+        passages = findings.marked(long, first_place(gold, long), first_place(short, long))
+        cases.append(Case(passages, facts | places[row], findings.shortened(page.question), {"type": [kind]}))
+    table = [(kind, *count.values()) for kind, count in counts.items()]
     sections = [
         Section(
             "By type of gold answer",
@@ -63,38 +54,23 @@ def review(unparsed: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[
             "Answers",
             "The predicted long answer, with the short one marked. "
             f"Wrong ones come first.{findings.shown_of(len(cases))}",
-            cases=[case for _, case in sorted(cases, key=lambda each: each[0])[:MAX_CASES]],
+            cases=sorted(cases, key=lambda case: case.facts["outcome"] != "wrong")[:MAX_CASES],
         ),
     ]
     return Findings(sections, mistakes)
 
 
-def _has_short(annotation: Annotation) -> bool:
-    return bool(annotation["short_answers"]) or annotation["yes_no_answer"] != "NONE"
-
-
-def _words(page: Page, span: Span) -> str:
-    tokens = page.tokens[max(0, span["start_token"]) : max(0, span["end_token"])]
-    return " ".join(token for token in tokens if not pages.is_html(token))
-
-
-def _case(page: Page, answer: PageAnswer, kind: str, gold: str, is_wrong: bool) -> Case:
-    long, short = answer["long_answer_text"], answer["short_answer_text"]
-    spans = [
-        (long.find(text), long.find(text) + len(text)) if text and text in long else None
-        for text in (gold, short)
-    ]
-    facts = {
-        "type": kind,
-        "outcome": "wrong" if is_wrong else "no gold to match" if kind == "no answer" else "right",
-    }
-    answers = {
-        "gold": findings.shortened(gold) or "(none)",
-        "predicted": short or "(long only)",
-        "score": answer["long_answer_score"],
-    }
-    return Case(
-        findings.marked(long, *spans),
-        facts | answers | {"id": page.row.id if page.row else str(page.id)},
-        findings.shortened(page.question),
+def _gold(page: Page, has_long: bool, has_short: bool) -> tuple[str, str]:
+    """The type and the text of the page's fullest answer."""
+    gold = max(
+        page.annotations, key=lambda gold: [bool(scoring.answer_of(gold, kind)) for kind in ("short", "long")]
     )
+    if has_short and gold["yes_no_answer"] != "NONE":
+        return "yes or no", gold["yes_no_answer"]
+    if not (has_short or has_long):
+        return "no answer", ""
+    span = (gold["short_answers"] or [gold["long_answer"]])[0]
+    words = decoding.plain_text(page.tokens[span["start_token"] : span["end_token"]])
+    return "short" if has_short else "long only", page.row.answers[0][
+        0
+    ] if page.row and page.row.answers else words

@@ -1,9 +1,9 @@
 """A page's answer, the official scores, and the official and Kaggle files."""
 
-import functools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 from experiments.core.console import log
@@ -14,17 +14,13 @@ from experiments.core.metrics import LOSS, Metric
 from experiments.tasks.extras import NO_CONFIDENCE, Remarks
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.nq import decoding, scoring
-from experiments.tasks.nq.pages import PageAnswer, Span
+from experiments.tasks.nq.pages import PageAnswer
 from experiments.tasks.protocols import Outputs, Scorer, Scores
 from experiments.tasks.qa import text_marks
 
 OFFICIAL_FIELDS = (
-    "example_id",
-    "long_answer",
-    "long_answer_score",
-    "short_answers",
-    "short_answers_score",
-    "yes_no_answer",
+    *("example_id", "long_answer", "long_answer_score"),
+    *("short_answers", "short_answers_score", "yes_no_answer"),
 )
 OFFICIAL_FILE: FileFormat[PageAnswer] = FileFormat(
     lambda answer: json.dumps({key: answer.get(key) for key in OFFICIAL_FIELDS}),
@@ -43,26 +39,22 @@ ONE_VOTE = (
 )
 
 
-def _window_mean(figure: str, predictions: Sequence[PageAnswer]) -> float:
-    return sum(each["window_sums"][figure] for each in predictions) / sum(
-        each["windows"] for each in predictions
-    )
+def _window_mean(figure: str, answers: Sequence[PageAnswer]) -> float:
+    total = sum(answer["window_sums"][figure] for answer in answers)
+    return total / sum(answer["windows"] for answer in answers)
 
 
 def _official_f1(name: str, kinds: Sequence[str]) -> Metric[PageAnswer]:
     return Metric.resampled(f"{name}-best-threshold-f1", lambda each: scoring.statistics(each, kinds))
 
 
+WINDOW_METRICS = [Metric(name, partial(_window_mean, name), name in WINDOW_LOSSES) for name in WINDOW_FIGURES]
+
+
 class WindowScorer(Scorer[PageAnswer]):
     """For BERT-joint's records, which have no page to take an answer from."""
 
-    metrics: Sequence[Metric[PageAnswer]] = (
-        LOSS,
-        *(
-            Metric(name, functools.partial(_window_mean, name), name in WINDOW_LOSSES)
-            for name in WINDOW_FIGURES
-        ),
-    )
+    metrics: Sequence[Metric[PageAnswer]] = (LOSS, *WINDOW_METRICS)
 
     def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> PageAnswer:
         sums = {name: sum(float(each[name]) for each in outputs) for name in WINDOW_FIGURES}
@@ -85,11 +77,13 @@ class NqScorer(WindowScorer):
         return decoding.decode(metadata, outputs, self._max_answer_length) | super().decode(metadata, outputs)
 
     def score(self, predictions: Sequence[PageAnswer]) -> Scores:
-        scores = (
-            super().score(predictions)
-            | scoring.score(predictions)
-            | {name: _window_mean(name, predictions) for name in WINDOW_FIGURES}
-        )
+        official = scoring.score(predictions)
+        scores = {
+            metric.name: official[metric.name] if metric.name in official else metric.score(predictions)
+            for metric in self.metrics
+            if metric.score
+        }
+        scores |= official | {name: _window_mean(name, predictions) for name in WINDOW_FIGURES}
         read = [each["was_read"] for each in predictions if "was_read" in each]
         return scores | ({"ranker-recall": sum(read) / len(read)} if read else {})
 
@@ -113,7 +107,7 @@ class NqScorer(WindowScorer):
     def abstaining(self, prediction: PageAnswer, least: float) -> PageAnswer:
         if "confidence" not in prediction:
             raise UserError(NO_CONFIDENCE)
-        return decoding.withheld(prediction) if prediction["confidence"] < least else prediction
+        return cast(PageAnswer, prediction | (decoding.NO_ANSWER if prediction["confidence"] < least else {}))
 
     def illustrations(self, predictions: Sequence[PageAnswer], is_final: bool) -> Mapping[str, Table]:
         rows = [
@@ -165,16 +159,7 @@ def _readable(answer: PageAnswer) -> JsonObject:
 
 def _kaggle_rows(answer: PageAnswer, thresholds: Mapping[str, float]) -> Iterator[tuple[str, str]]:
     """Kaggle searches no threshold, so answers below the evaluation's best ones are left blank."""
-
-    def spelled(spans: Sequence[Span]) -> str:
-        return " ".join(
-            f"{span['start_token']}:{span['end_token']}" for span in spans if span["start_token"] >= 0
-        )
-
-    long = spelled([answer["long_answer"]])
-    short = spelled(answer["short_answers"]) or answer["yes_no_answer"].replace("NONE", "")
-    yield f"{answer['example_id']}_long", long if answer["long_answer_score"] >= thresholds["long"] else ""
-    yield (
-        f"{answer['example_id']}_short",
-        short if answer["short_answers_score"] >= thresholds["short"] else "",
-    )
+    for kind, score in {"long": answer["long_answer_score"], "short": answer["short_answers_score"]}.items():
+        given = scoring.answer_of(answer, kind) if score >= thresholds[kind] else ""
+        spans = (f"{span['start_token']}:{span['end_token']}" for span in given if not isinstance(span, str))
+        yield f"{answer['example_id']}_{kind}", given if isinstance(given, str) else " ".join(spans)

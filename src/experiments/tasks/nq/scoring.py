@@ -9,7 +9,7 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import ExampleStatistics, ratio
 from experiments.readers import text
-from experiments.tasks.nq.pages import SPAN_KEYS, Annotation, PageAnswer, Span
+from experiments.tasks.nq.pages import SPAN_KEYS, Annotation, PageAnswer, Span, span_of
 from experiments.tasks.protocols import Scores
 
 PRECISION_TARGETS = (0.5, 0.75, 0.9)
@@ -32,41 +32,31 @@ def _same(one: Span, other: Span) -> bool:
     )
 
 
-def _answer(fields: Annotation, kind: str) -> str | list[Span]:
+def answer_of(fields: Annotation, kind: str) -> str | list[Span]:
     """YES, NO, or spans; empty if there is no answer."""
     if kind == "short" and fields["yes_no_answer"] != "NONE":
         return str(fields["yes_no_answer"])
-    return [
-        span
-        for span in ([fields["long_answer"]] if kind == "long" else fields["short_answers"])
-        if not _is_null(span)
-    ]
+    spans = [fields["long_answer"]] if kind == "long" else fields["short_answers"]
+    return [span for span in spans if not _is_null(span)]
 
 
 def _agree(one: str | list[Span], other: str | list[Span]) -> bool:
     if isinstance(one, str) or isinstance(other, str):
         return one == other
-    return all(any(_same(a, b) for b in other) for a in one) and all(
-        any(_same(a, b) for a in one) for b in other
-    )
+    matches = [[_same(span, rival) for rival in other] for span in one]
+    return all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))
 
 
 def outcomes(predictions: Sequence[PageAnswer], kind: str) -> np.ndarray:
     """Per example: whether it is correct, has a gold answer, has a predicted one; and its score."""
     rows = []
-    for each in predictions:
-        predicted = _answer(each, kind)
-        gold = [answer for one in each["gold"] if (answer := _answer(one, kind))]
-        has_gold = len(gold) >= votes_needed(each["gold"])
+    for prediction in predictions:
+        predicted = answer_of(prediction, kind)
+        gold = [answer for annotation in prediction["gold"] if (answer := answer_of(annotation, kind))]
+        has_gold = len(gold) >= votes_needed(prediction["gold"])
         is_correct = has_gold and bool(predicted) and any(_agree(predicted, answer) for answer in gold)
-        rows.append(
-            (
-                is_correct,
-                has_gold,
-                bool(predicted),
-                each["long_answer_score"] if kind == "long" else each["short_answers_score"],
-            )
-        )
+        score = prediction["long_answer_score"] if kind == "long" else prediction["short_answers_score"]
+        rows.append((is_correct, has_gold, bool(predicted), score))
     return np.array(rows, float)
 
 
@@ -76,13 +66,10 @@ def _curve_figures(rows: np.ndarray) -> dict[str, float]:
     hits, thresholds = np.cumsum(correct)[last_of_tie], scores[last_of_tie]
     precision, recall = ratio(hits, np.cumsum(predicted)[last_of_tie]), ratio(hits, has_gold.sum())
     f1 = ratio(2 * precision * recall, precision + recall)
-    at_best = {
-        "best-threshold-f1": f1,
-        "best-threshold-precision": precision,
-        "best-threshold-recall": recall,
-        "best-threshold": thresholds,
+    at_best = {"-f1": f1, "-precision": precision, "-recall": recall, "": thresholds}
+    figures = {
+        f"best-threshold{name}": float(at[f1.argmax()]) if f1.any() else 0.0 for name, at in at_best.items()
     }
-    figures = {name: float(values[f1.argmax()]) if f1.any() else 0.0 for name, values in at_best.items()}
     for target in PRECISION_TARGETS:
         reached = np.where(precision >= target, recall, 0)
         figures[f"recall-at-precision>={target}"] = float(reached.max())
@@ -99,11 +86,8 @@ def score(predictions: Sequence[PageAnswer]) -> Scores:
         for name, value in _curve_figures(outcomes(predictions, kind)).items()
     }
     mean = (figures["long-best-threshold-f1"] + figures["short-best-threshold-f1"]) / 2
-    return {
-        "mean-best-threshold-f1": mean,
-        **figures,
-        "votes": min(votes_needed(each["gold"]) for each in predictions),
-    }
+    votes = min(votes_needed(prediction["gold"]) for prediction in predictions)
+    return {"mean-best-threshold-f1": mean, **figures, "votes": votes}
 
 
 def statistics(predictions: Sequence[PageAnswer], kinds: Sequence[str]) -> ExampleStatistics:
@@ -136,12 +120,7 @@ def read_predictions(path: str) -> dict[int, PageAnswer]:
 
 
 def _checked(fields: JsonObject) -> PageAnswer:
-    defaults: JsonObject = {
-        "long_answer": dict.fromkeys(SPAN_KEYS, -1),
-        "short_answers": [],
-        "yes_no_answer": "NONE",
-    }
-    prediction = defaults | fields
+    prediction: JsonObject = {"long_answer": span_of(), "short_answers": [], "yes_no_answer": "NONE"} | fields
     for key in ("long_answer_score", "short_answers_score"):
         prediction[key] = float(fields[key])
     prediction["yes_no_answer"] = prediction["yes_no_answer"].upper()

@@ -1,7 +1,7 @@
 """An encoder that points at an answer's start and end, and tells its type."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from experiments.core import fingerprints
@@ -10,7 +10,6 @@ from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
 from experiments.runs.folder import Run
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.findings import Findings
 from experiments.tasks.nq import pages, ranker, scoring
 from experiments.tasks.nq.featurizer import AnswerType, NqFeaturizer
 from experiments.tasks.nq.markers import Markers
@@ -19,7 +18,7 @@ from experiments.tasks.nq.reader import NqReader, holds_own_pages, holds_records
 from experiments.tasks.nq.review import review
 from experiments.tasks.nq.scorer import ONE_VOTE, NqScorer, OwnPageScorer, WindowScorer
 from experiments.tasks.nq.settings import NqSettings
-from experiments.tasks.protocols import FittedTask, Model, Scorer, Scores
+from experiments.tasks.protocols import FittedTask, Model, Scores
 from experiments.tasks.qa import windows
 
 if TYPE_CHECKING:
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 class NaturalQuestions(EncoderTask[NqSettings]):
     Settings = NqSettings
     samples_features = True
+    review = staticmethod(review)
 
     @property
     def reader(self) -> NqReader:
@@ -89,9 +89,6 @@ class NaturalQuestions(EncoderTask[NqSettings]):
             )
         return (NqScorer if False in kinds else OwnPageScorer)(self.settings.max_answer_length)
 
-    def review(self, scorer: Scorer[Any], examples: Sequence[Any], predictions: Sequence[Any]) -> Findings:
-        return review(examples, predictions)
-
     def score_file(self, path: str, gold: Split) -> Scores:
         if holds_records(gold):
             raise UserError(
@@ -99,10 +96,15 @@ class NaturalQuestions(EncoderTask[NqSettings]):
             )
         predicted = scoring.read_predictions(path)
         examples: Iterator[Any] = self.dataset.examples(gold)
-        if is_own := holds_own_pages(gold):
-            annotations = {page.id: page.annotations for page in map(page_of, examples) if page.annotations}
+        if is_table := holds_own_pages(gold):
+            pairs = [(page.id, page.annotations) for page in map(page_of, examples) if page.annotations]
         else:
-            annotations = dict(map(pages.parse_gold, examples))
+            pairs = list(map(pages.parse_gold, examples))
+        if len(annotations := dict(pairs)) < len(pairs):
+            raise UserError(
+                f"Several pages in {gold.files[0]} have the same example_id, and {path} names pages only by "
+                "that. Give each its own, or use mode=eval."
+            )
         if predicted.keys() != annotations.keys() or not annotations:
             missing = len(annotations.keys() - predicted.keys())
             extra = len(predicted.keys() - annotations.keys())
@@ -110,10 +112,9 @@ class NaturalQuestions(EncoderTask[NqSettings]):
                 f"{path} lacks {missing:,} of the gold's {len(annotations):,} examples, "
                 f"and has {extra:,} others. They must be the same."
             )
-        for key, own in annotations.items():
-            predicted[key]["gold"] = own
-        scores = {"examples": len(annotations), **scoring.score([predicted[key] for key in annotations])}
-        if scores["votes"] == 1 and not is_own:
+        paired = [predicted[key] | {"gold": annotated} for key, annotated in pairs]
+        scores = {"examples": len(paired), **scoring.score(paired)}
+        if scores["votes"] == 1 and not is_table:
             log.info("Note: %s.", ONE_VOTE)
         return scores
 

@@ -27,3 +27,9 @@ def marks(answer: str | None, gold: Sequence[str], may_abstain: bool) -> tuple[f
     if may_abstain:
         accepted = list(filter(None, accepted)) or [[]]
     return 100.0 * (predicted in accepted), 100 * max(_f1(predicted, each, may_abstain) for each in accepted)
+
+
+def first_place(answer: str, context: str) -> tuple[int, int] | None:
+    """Where a report marks an answer, since files of predictions keep only its text."""
+    start = context.find(answer) if answer else -1
+    return None if start < 0 else (start, start + len(answer))

@@ -22,7 +22,7 @@ class Window(NamedTuple):
         return piece - self.start + self.offset
 
 
-class Span(NamedTuple):
+class ScoredSpan(NamedTuple):
     first: int  # pieces of the document, both included
     last: int
     score: float
@@ -55,7 +55,7 @@ def feature(
 
 def best_span(
     window: Window, outputs: Outputs, longest: int, groups: np.ndarray | None = None
-) -> Span | None:
+) -> ScoredSpan | None:
     """The pair with the highest start and end logits, of all pairs and not only the best few.
 
     `groups` numbers the document's pieces: a span stays within one group, and out of negative ones.
@@ -72,7 +72,9 @@ def best_span(
         return None
     scores = np.where(allowed, starts[:, None].astype(float) + ends[lasts], -np.inf)
     first, extent = np.unravel_index(scores.argmax(), scores.shape)
-    return Span(window.start + int(first), window.start + int(first + extent), float(scores[first, extent]))
+    return ScoredSpan(
+        window.start + int(first), window.start + int(first + extent), float(scores[first, extent])
+    )
 
 
 def null_score(outputs: Outputs) -> float:

@@ -1,6 +1,7 @@
 """A question and its context as sliding windows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from experiments.core.json_values import Json
 from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
@@ -14,17 +15,17 @@ from experiments.tasks.squad.settings import SquadSettings
 NO_ANSWER = (0, 0)  # both point at the first token
 
 
+@dataclass(frozen=True)
 class SquadFeaturizer(Featurizer[Question]):
+    backbone: Backbone
+    settings: SquadSettings
     layout = Layout((FIRST_SEGMENT_LENGTH, Field("targets", size=2)))  # the answer's start and end
 
-    def __init__(self, backbone: Backbone, settings: SquadSettings) -> None:
-        self._backbone, self._settings = backbone, settings
-
     def fingerprint(self) -> Json:
-        return self._backbone.token_fingerprint
+        return self.backbone.token_fingerprint
 
     def featurize(self, examples: Sequence[Question], split: Split) -> Iterator[Encoded | Skipped]:
-        tokenizer, settings = self._backbone.tokenizer, self._settings
+        tokenizer, settings = self.backbone.tokenizer, self.settings
         max_length = settings.length_for(training=split.is_train)
         asked = tokenizer.encode([question.text.strip() for question in examples])
         context, document, spans = None, list[int](), list[tuple[int, int]]()
@@ -45,10 +46,7 @@ class SquadFeaturizer(Featurizer[Question]):
                 features.append(windows.feature(tokenizer, query, document, window, targets))
             metadata = {"id": question.id, "question": question.text, "context": context, "spans": spans}
             gold = {} if question.answers is None else {"gold": [text for text, _ in question.answers]}
-            warnings = {
-                "truncated": len(query) < len(whole_query),
-                NO_TEXT: not (query and document),
-            }
+            warnings = {"truncated": len(query) < len(whole_query), NO_TEXT: not (query and document)}
             yield Encoded(
                 features=features,
                 metadata={**metadata, "windows": slid, **gold},

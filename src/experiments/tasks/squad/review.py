@@ -6,68 +6,51 @@ from collections.abc import Sequence
 from experiments.tasks import findings
 from experiments.tasks.findings import MAX_CASES, Case, Findings, Mistake, Section
 from experiments.tasks.qa.questions import Question
-from experiments.tasks.squad.scorer import Answer, SquadScorer
+from experiments.tasks.qa.text_marks import first_place
+from experiments.tasks.squad.scorer import SpanAnswer, SquadScorer
 
 _QUESTION_WORD = re.compile(r"\b(how (many|much)|how|what|when|where|which|who|why)", re.IGNORECASE)
 
 
-def review(scorer: SquadScorer, questions: Sequence[Question | None], answers: Sequence[Answer]) -> Findings:
+def review(
+    scorer: SquadScorer, questions: Sequence[Question | None], answers: Sequence[SpanAnswer]
+) -> Findings:
     scores = {metric.name: metric.score for metric in scorer.metrics if metric.score}
-    f1, outcomes = [scorer.marks(each)[1] for each in answers], [_outcome(scorer, each) for each in answers]
-    wrong = sorted(
-        (index for index, own in enumerate(outcomes) if own != "right"),
-        key=lambda index: (f1[index], -abs(answers[index]["score"])),
-    )
-    kinds = [
-        found[0].lower() if (found := _QUESTION_WORD.search(each["question"])) else "other"
-        for each in answers
-    ]
-
-    places = findings.places_of(questions)
-
-    def case(index: int) -> Case:
-        question, answer = questions[index], answers[index]
-        context, text = question.context if question else "", answer["answer"] or ""
-        gold = next(
-            ((start, start + len(own)) for own, start in (question and question.answers) or () if start >= 0),
-            None,
+    exact, f1 = scorer.marks(answers).T
+    outcomes = list(map(_outcome, answers, exact, f1))
+    wrong = sorted((exact == 0).nonzero()[0].tolist(), key=lambda row: (f1[row], -abs(answers[row]["score"])))
+    kinds = [(_QUESTION_WORD.search(answer["question"]) or ["other"])[0].lower() for answer in answers]
+    contexts = [question.context if question else "" for question in questions]
+    places, cases, mistakes = findings.places_of(questions), list[Case](), []
+    for row in wrong:
+        question, answer, text = questions[row], answers[row], answers[row]["answer"] or ""
+        mistakes.append(
+            Mistake(row, answer["id"], answer["question"], " / ".join(answer["gold"]), text, None)
         )
-        start = context.find(text) if text else -1  # files keep only the answer's text
-        passages = findings.marked(context, gold, (start, start + len(text)) if start >= 0 else None)
-        facts = {
-            "type": outcomes[index],
-            "gold": " / ".join(dict.fromkeys(answer["gold"])) or "(none)",
-            "predicted": findings.shortened(text) or "(none)",
-        }
-        return Case(
-            passages,
-            facts | places[index] | {"id": answer["id"]},
-            findings.shortened(answer["question"]),
-            {"outcome": [outcomes[index]]},
-        )
-
+        if len(cases) < MAX_CASES:
+            spans = ((at, at + len(gold)) for gold, at in (question and question.answers) or () if at >= 0)
+            passages = findings.marked(contexts[row], next(spans, None), first_place(text, contexts[row]))
+            facts = {
+                "type": outcomes[row],
+                "gold": " / ".join(dict.fromkeys(answer["gold"])) or "(none)",
+                "predicted": findings.shortened(text) or "(none)",
+                **places[row],
+                "id": answer["id"],
+            }
+            cases.append(
+                Case(passages, facts, findings.shortened(answer["question"]), {"outcome": [outcomes[row]]})
+            )
+    lead = f"{len(wrong):,} of {len(answers):,} answers do not match exactly.{findings.shown_of(len(wrong))}"
     sections = [
         Section("By type of answer", table=findings.by_group("outcome", outcomes, answers, scores)),
         Section("By type of question", table=findings.by_group("question", kinds, answers, scores)),
-        Section(
-            "Wrong answers",
-            f"{len(wrong):,} of {len(answers):,} answers do not match "
-            f"exactly.{findings.shown_of(len(wrong))}",
-            cases=list(map(case, wrong[:MAX_CASES])),
-        ),
-        findings.by_length(
-            [each.context if each else "" for each in questions], answers, scorer.metrics[0], "Contexts"
-        ),
-    ]
-    mistakes = [
-        Mistake(row, answer["id"], answer["question"], " / ".join(answer["gold"]), answer["answer"], None)
-        for row, answer in zip(wrong, map(answers.__getitem__, wrong), strict=True)
+        Section("Wrong answers", lead, cases=cases),
+        findings.by_length(contexts, answers, scorer.metrics[0], "Contexts"),
     ]
     return Findings(sections, mistakes)
 
 
-def _outcome(scorer: SquadScorer, answer: Answer) -> str:
-    exact, f1 = scorer.marks(answer)
+def _outcome(answer: SpanAnswer, exact: float, f1: float) -> str:
     if exact:
         return "right"
     if not (answer["gold"] and answer["answer"]):

@@ -9,14 +9,16 @@ import numpy as np
 
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
-from experiments.core.metrics import Metric
+from experiments.core.metrics import ExampleStatistics, Metric
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.protocols import Outputs, Scorer, Scores
 from experiments.tasks.qa import text_marks, windows
 from experiments.tasks.qa.windows import Window
 
+COLUMNS = {"f1": 1, "exact_match": 0}  # of `SquadScorer.marks`
 
-class Answer(TypedDict, total=False):
+
+class SpanAnswer(TypedDict, total=False):
     id: str
     question: str
     gold: list[str]
@@ -27,70 +29,71 @@ class Answer(TypedDict, total=False):
     probability: float
 
 
-class SquadScorer(Scorer[Answer]):
+class SquadScorer(Scorer[SpanAnswer]):
     def __init__(self, max_answer_length: int, may_abstain: bool) -> None:
-        """`may_abstain` is true for version 2.0."""
+        """`may_abstain` is true for a model of version 2.0."""
         self._max_answer_length, self.may_abstain = max_answer_length, may_abstain
-        in_percent: list[Metric[Answer]] = [
-            Metric.mean("f1", lambda each: self.marks(each)[1]),
-            Metric.mean("exact_match", lambda each: self.marks(each)[0]),
-        ]
-        self.metrics = [dataclasses.replace(metric, point=1.0) for metric in in_percent]
+        self.metrics = [self._metric(name, column) for name, column in COLUMNS.items()]
 
-    def marks(self, prediction: Answer) -> tuple[float, float]:
-        return text_marks.marks(prediction["answer"], prediction["gold"], self.may_abstain)
+    def _metric(self, name: str, column: int) -> Metric[SpanAnswer]:
+        metric = Metric[SpanAnswer].resampled(
+            name, lambda answers: ExampleStatistics("mean", self.marks(answers)[:, [column]])
+        )
+        return dataclasses.replace(metric, point=1.0)
 
-    def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> Answer:
-        found = [
-            (span, window, own)
-            for window, own in zip(map(Window._make, metadata["windows"]), outputs, strict=True)
-            if (span := windows.best_span(window, own, self._max_answer_length))
+    def _is_version_2(self, answers: Sequence[SpanAnswer]) -> bool:
+        """Unanswerable questions are scored by its rules even if the model must always answer."""
+        return self.may_abstain or not all(answer["gold"] for answer in answers)
+
+    def marks(self, answers: Sequence[SpanAnswer]) -> np.ndarray:
+        """`[answers, 2]`: the exact match and the F1."""
+        is_version_2 = self._is_version_2(answers)
+        return np.array(
+            [text_marks.marks(answer["answer"], answer["gold"], is_version_2) for answer in answers]
+        )
+
+    def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> SpanAnswer:
+        spans = [
+            (span, window, logits)
+            for window, logits in zip(map(Window._make, metadata["windows"]), outputs, strict=True)
+            if (span := windows.best_span(window, logits, self._max_answer_length))
         ]
         # Without an answer, the probability is that of the window that is least sure of it.
         nothing = min(outputs, key=windows.null_score)
-        answer: Answer = {
-            "answer": "",
-            "score": 0.0,
-            "start": None,
-            "end": None,
-            "probability": windows.probability(nothing, 0, 0),
-        }
-        if found:
-            best, window, own = max(found, key=lambda each: each[0].score)
-            answer["score"] = best.score - windows.null_score(nothing)
-            if answer["score"] > 0 or not self.may_abstain:
+        text, score, start, end, probability = "", 0.0, None, None, windows.probability(nothing, 0, 0)
+        if spans:
+            best, window, logits = max(spans, key=lambda triple: triple[0].score)
+            score = best.score - windows.null_score(nothing)
+            if score > 0 or not self.may_abstain:
                 start, end = metadata["spans"][best.first][0], metadata["spans"][best.last][1]
-                probability = windows.probability(
-                    own, window.position(best.first), window.position(best.last)
-                )
-                answer |= {
-                    "answer": metadata["context"][start:end],
-                    "start": start,
-                    "end": end,
-                    "probability": probability,
-                }
-        kept = cast(Answer, {key: metadata[key] for key in ("id", "question", "gold") if key in metadata})
-        return kept | answer
+                text = metadata["context"][start:end]
+                probability = windows.probability(logits, *map(window.position, best[:2]))
+        kept = cast(SpanAnswer, {key: metadata[key] for key in ("id", "question", "gold") if key in metadata})
+        return kept | {"answer": text, "score": score, "start": start, "end": end, "probability": probability}
 
-    def confidence(self, prediction: Answer) -> float:
+    def confidence(self, prediction: SpanAnswer) -> float:
         return prediction["probability"]
 
-    def abstaining(self, prediction: Answer, least: float) -> Answer:
-        withheld: Answer = {"answer": None, "start": None, "end": None}
+    def abstaining(self, prediction: SpanAnswer, least: float) -> SpanAnswer:
+        withheld: SpanAnswer = {"answer": None, "start": None, "end": None}
         return prediction | withheld if prediction["probability"] < least else prediction
 
-    def score(self, predictions: Sequence[Answer]) -> Scores:
-        scores = super().score(predictions)
-        for prefix, is_answerable in {"HasAns": True, "NoAns": False}.items() if self.may_abstain else ():
-            if marks := [self.marks(each) for each in predictions if bool(each["gold"]) == is_answerable]:
-                scores[f"{prefix}_exact_match"], scores[f"{prefix}_f1"] = np.mean(marks, axis=0).tolist()
+    def score(self, predictions: Sequence[SpanAnswer]) -> Scores:
+        marks = self.marks(predictions)
+        scores: Scores = {
+            name: ExampleStatistics("mean", marks[:, [column]]).score() for name, column in COLUMNS.items()
+        }
+        has_answer = np.array([bool(prediction["gold"]) for prediction in predictions])
+        for prefix, rows in {"HasAns": has_answer, "NoAns": ~has_answer}.items():
+            if rows.any() and self._is_version_2(predictions):
+                scores[f"{prefix}_exact_match"], scores[f"{prefix}_f1"] = marks[rows].mean(axis=0).tolist()
         return scores
 
-    def file_formats(self, split: str, scores: Scores, with_gold: bool) -> dict[str, FileFormat[Answer]]:
-        def member(each: Answer) -> str:
+    def file_formats(self, split: str, scores: Scores, with_gold: bool) -> dict[str, FileFormat[SpanAnswer]]:
+        def member(each: SpanAnswer) -> str:
             return " " + json.dumps({each["id"]: each["answer"] or ""}, ensure_ascii=False)[1:-1]
 
-        def record(each: Answer) -> JsonObject:
+        def record(each: SpanAnswer) -> JsonObject:
             """Offsets and the probability are written only where a key has asked for a confidence."""
             optional = () if "confidence" in each else ("start", "end", "probability")
             return {key: value for key, value in each.items() if key not in optional}
@@ -103,7 +106,7 @@ class SquadScorer(Scorer[Answer]):
             f"{split}.jsonl": json_lines(record),
         }
 
-    def illustrations(self, predictions: Sequence[Answer], is_final: bool) -> Mapping[str, Table]:
+    def illustrations(self, predictions: Sequence[SpanAnswer], is_final: bool) -> Mapping[str, Table]:
         rows = [
             (each["question"], each["answer"], " / ".join(dict.fromkeys(each["gold"])))
             for each in predictions[:8]

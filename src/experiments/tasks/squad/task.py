@@ -1,23 +1,22 @@
 """An encoder that points at an answer's start and end."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.datasets.examples import Split
 from experiments.readers import text
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.findings import Findings
-from experiments.tasks.protocols import FittedTask, Model, Scorer, Scores
+from experiments.tasks.protocols import FittedTask, Model, Scores
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import Question
 from experiments.tasks.squad.featurizer import SquadFeaturizer
 from experiments.tasks.squad.reader import SquadReader
 from experiments.tasks.squad.review import review
-from experiments.tasks.squad.scorer import Answer, SquadScorer
+from experiments.tasks.squad.scorer import SpanAnswer, SquadScorer
 from experiments.tasks.squad.settings import SquadSettings
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ VERSION_FILE = "squad.json"
 
 class Squad(EncoderTask[SquadSettings]):
     Settings = SquadSettings
+    review = staticmethod(review)
 
     @property
     def reader(self) -> SquadReader:
@@ -53,7 +53,7 @@ class Squad(EncoderTask[SquadSettings]):
             if not split.is_train and (shared := self.dataset.summarised(split, _shared_ids)):
                 log.warning(
                     f"{name}: several questions have the id {listing(shared, 3)}. All are scored here, but "
-                    f"{name}.json has one answer for each id, and so the official scorer sees only the last."
+                    f"{name}.json names them only by id, so the official scorer sees only the last."
                 )
         version = self.settings.version and float(self.settings.version)
         unanswerable = any(
@@ -69,18 +69,19 @@ class Squad(EncoderTask[SquadSettings]):
             )
         return SquadScorer(self.settings.max_answer_length, may_abstain=unanswerable or version == 2)
 
-    def review(self, scorer: Scorer[Any], examples: Sequence[Any], predictions: Sequence[Any]) -> Findings:
-        return review(cast(SquadScorer, scorer), examples, predictions)
-
     def score_file(self, path: str, gold: Split) -> Scores:
-        answers = text.json_document(path)
-        if not isinstance(answers, dict) or not all(isinstance(answer, str) for answer in answers.values()):
-            raise UserError(
-                f"{path} must be a JSON object from each question's id to the text of its answer."
-            )
-        paired: list[Answer] = [
-            {"answer": answers.get(question.id), "gold": [answer for answer, _ in question.answers]}
-            for question in self.dataset.examples(gold)
+        questions = list(self.dataset.examples(gold))
+        answers = _answers_by_id(path)
+        for name, count in Counter(question.id for question in questions).items():
+            if len(answers[name]) not in (0, count):
+                raise UserError(
+                    f"{count:,} questions have the id {name!r}, and {path} has {len(answers[name]):,} "
+                    "under it. It names answers only by id, so give each question its own, or use mode=eval."
+                )
+        given = [answers[question.id].popleft() if answers[question.id] else None for question in questions]
+        paired: list[SpanAnswer] = [
+            {"answer": answer, "gold": [accepted for accepted, _ in question.answers]}
+            for question, answer in zip(questions, given, strict=True)
             if question.answers is not None
         ]
         missing = sum(each["answer"] is None for each in paired)
@@ -88,6 +89,17 @@ class Squad(EncoderTask[SquadSettings]):
             raise UserError(f"{path} answers none of the labelled questions in {gold.files[0]}.")
         scores = {"examples": len(paired), **self._scorer({gold.name: gold}).score(paired)}
         return scores | ({"unanswered": missing} if missing else {})
+
+
+def _answers_by_id(path: str) -> dict[str, deque[str]]:
+    """An id that several questions share has their answers in order, as our own files have them."""
+    document = text.json_document(path)
+    if not isinstance(document, dict) or not all(isinstance(answer, str) for answer in document.values()):
+        raise UserError(f"{path} must be a JSON object from each question's id to the text of its answer.")
+    answers = defaultdict[str, deque[str]](deque)
+    for name, answer in json.loads(text.whole_text(path, "utf-8"), object_pairs_hook=list):
+        answers[name].append(str(answer))
+    return answers
 
 
 def _shared_ids(questions: Iterator[Question]) -> list[str]:

@@ -14,7 +14,7 @@ from experiments.tasks.translate.vocabulary import END, PAD
 IMPOSSIBLE = -1e7
 
 
-class Search(NamedTuple):
+class BeamState(NamedTuple):
     """Every tensor has a row for each sentence."""
 
     numbers: Tensor  # [N] in the batch as it began
@@ -36,7 +36,7 @@ def search(model: keras.Model, sources: Tensor, beams: int, alpha: float, extra_
     def penalty(length: Tensor) -> Tensor:
         return ((5 + tf.cast(length, tf.float32)) / 6) ** alpha
 
-    def advance(step: Tensor, state: Search, found: Tensor) -> tuple[Tensor, Search, Tensor]:
+    def advance(step: Tensor, state: BeamState, found: Tensor) -> tuple[Tensor, BeamState, Tensor]:
         x = tf.cast(model.embedding_lookup(state.pieces[:, :, -1]), signal.dtype) + signal[step]
         x, earlier = _decoded(model.decoder_layer, x, state)
         logits = tf.matmul(tf.reshape(tf.cast(x, table.dtype), [-1, table.shape[1]]), table, transpose_b=True)
@@ -57,23 +57,12 @@ def search(model: keras.Model, sources: Tensor, beams: int, alpha: float, extra_
 
         kept = tf.cast(tf.where(best_score <= alive[:, 0] / penalty(limit))[:, 0], tf.int32)
         origins = tf.gather(tf.gather(parents, chosen, batch_dims=1), kept)
-        rows = (
-            state.numbers,
-            tf.gather(pieces, chosen, batch_dims=1),
-            alive,
-            best_pieces,
-            best_score,
-            state.source_bias,
-        )
-        following = Search._make(
-            [
-                *(tf.gather(each, kept) for each in rows),
-                [tf.gather(each, kept) for each in state.source],
-                [
-                    tf.gather_nd(each, tf.stack([kept[:, None] + 0 * origins, origins], axis=2))
-                    for each in earlier
-                ],
-            ]
+        surviving = tf.gather(pieces, chosen, batch_dims=1)
+        rows = state.numbers, surviving, alive, best_pieces, best_score, state.source_bias, state.source
+        beam_places = tf.stack([kept[:, None] + 0 * origins, origins], axis=2)
+        earlier = [tf.gather_nd(tensor, beam_places) for tensor in earlier]
+        following = BeamState._make(
+            [*tf.nest.map_structure(lambda tensor: tf.gather(tensor, kept), rows), earlier]
         )
         return step + 1, following, tf.tensor_scatter_nd_update(found, state.numbers[:, None], answers)
 
@@ -92,7 +81,7 @@ def search(model: keras.Model, sources: Tensor, beams: int, alpha: float, extra_
     )[2]
 
 
-def _begin(model: keras.Model, sources: Tensor, signal: Tensor, beams: int, limit: Tensor) -> Search:
+def _begin(model: keras.Model, sources: Tensor, signal: Tensor, beams: int, limit: Tensor) -> BeamState:
     count, is_real = tf.shape(sources)[0], sources != PAD
     embedded = tf.cast(model.embedding_lookup(sources), signal.dtype) + signal[: tf.shape(sources)[1]]
     memory = model.encoder_layer(
@@ -103,7 +92,7 @@ def _begin(model: keras.Model, sources: Tensor, signal: Tensor, beams: int, limi
         for layer in model.decoder_layer.decoder_layers
         for project in (layer.encdec_attention._key_dense, layer.encdec_attention._value_dense)
     ]
-    return Search(
+    return BeamState(
         numbers=tf.range(count),
         pieces=tf.fill([count, beams, 1], PAD),
         log_probabilities=tf.tile([[0.0] + [IMPOSSIBLE] * (beams - 1)], [count, 1]),  # all would be the same
@@ -115,7 +104,7 @@ def _begin(model: keras.Model, sources: Tensor, signal: Tensor, beams: int, limi
     )
 
 
-def _decoded(decoder: keras.layers.Layer, x: Tensor, state: Search) -> tuple[Tensor, list[Tensor]]:
+def _decoded(decoder: keras.layers.Layer, x: Tensor, state: BeamState) -> tuple[Tensor, list[Tensor]]:
     """One step of the decoder on `[N, B, H]`, and the keys and values with that step's added."""
     earlier: list[Tensor] = []
     for index, layer in enumerate(decoder.decoder_layers):

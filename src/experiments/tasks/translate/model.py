@@ -162,9 +162,7 @@ def smoothed_loss(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
 
     # TensorFlow's own gradient also differentiates the targets.
     @tf.custom_gradient
-    def with_gradient(
-        logits: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    def with_gradient(logits: Tensor) -> tuple[Tensor, Tensor]:
         return tf.identity(loss), lambda dy: gradient * dy[:, None]
 
     return with_gradient(logits) - entropy

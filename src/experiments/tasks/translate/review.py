@@ -9,39 +9,25 @@ from experiments.tasks.translate.scorer import BleuScorer, Translation
 BEST, WORST = 20, 200
 
 
-def review(scorer: BleuScorer, translations: Sequence[Translation]) -> Findings:
+def review(scorer: BleuScorer, _: object, translations: Sequence[Translation]) -> Findings:
     from sacrebleu.metrics import CHRF
 
     measure = CHRF()  # unlike BLEU, it means something for a single sentence
-    scores = [measure.sentence_score(each["translation"], [each["gold"]]).score for each in translations]
+    sides = [(pair["source"], pair["gold"], pair["translation"]) for pair in translations]
+    scores = [measure.sentence_score(translation, [gold]).score for _, gold, translation in sides]
     order = sorted(range(len(scores)), key=scores.__getitem__)
 
-    def case(index: int) -> Case:
-        each = translations[index]
-        sides = {
-            "reference": findings.shortened(each["gold"]),
-            "translation": findings.shortened(each["translation"]),
-        }
-        return findings.of_text(each["source"], **sides, chrF=scores[index], line=index + 1)
+    def case(row: int) -> Case:
+        gold, translation = map(findings.shortened, sides[row][1:])
+        return findings.of_text(
+            sides[row][0], reference=gold, translation=translation, chrF=scores[row], line=row + 1
+        )
 
+    lead = "By chrF, which compares runs of characters with the reference."
     sections = [
-        Section(
-            "Worst sentences",
-            "By chrF, which compares runs of characters with the reference.",
-            cases=list(map(case, order[:WORST])),
-        ),
+        Section("Worst sentences", lead, cases=list(map(case, order[:WORST]))),
         Section("Best sentences", cases=list(map(case, order[: -BEST - 1 : -1]))),
-        findings.by_length(
-            [each["source"] for each in translations], translations, scorer.metrics[0], "Sources"
-        ),
+        findings.by_length([source for source, _, _ in sides], translations, scorer.metrics[0], "Sources"),
     ]
-    differing = [
-        (index, each) for index in order if (each := translations[index])["translation"] != each["gold"]
-    ]
-    return Findings(
-        sections,
-        [
-            Mistake(index, index, each["source"], each["gold"], each["translation"], None)
-            for index, each in differing
-        ],
-    )
+    mistakes = [Mistake(row, row, *sides[row], None) for row in order if sides[row][1] != sides[row][2]]
+    return Findings(sections, mistakes)

@@ -2,9 +2,9 @@
 
 import base64
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from experiments.config.schema import TransformerConfig
 from experiments.core import fingerprints, source_code
@@ -12,8 +12,7 @@ from experiments.core.errors import UserError
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Split
 from experiments.runs.folder import Run
-from experiments.tasks.findings import Findings
-from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scorer, Scores, Serving, Task
+from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scores, Serving, Task
 from experiments.tasks.translate import corpus, vocabulary
 from experiments.tasks.translate.featurizer import PairFeaturizer
 from experiments.tasks.translate.reader import PairReader, ReferenceReader
@@ -31,6 +30,7 @@ VOCABULARY_FILE = "vocabulary.model"
 class Translate(Task[TranslateSettings]):
     Settings = TranslateSettings
     model_kind = "transformer"
+    review = staticmethod(review)
 
     @property
     def reader(self) -> PairReader:
@@ -56,19 +56,13 @@ class Translate(Task[TranslateSettings]):
         return fingerprints.of_files(files, self.config.cache)
 
     def fit(self, splits: Mapping[str, Split]) -> FittedTask:
-        if self._origin:
-            return self.load(self._origin, splits)
-        if "train" not in splits:
-            raise UserError("Translating needs a trained model. Pass run=FOLDER, or data to train on.")
-        return self._parts(Vocabulary(self._learnt_vocabulary(splits["train"])), splits)
+        return self.load(None, splits)
 
     def load(self, run: Run | None, splits: Mapping[str, Split] = {}) -> FittedTask:
-        holder = self._origin or run
-        return self._parts(Vocabulary(holder.asset(VOCABULARY_FILE)), splits) if holder else self.fit(splits)
-
-    def _parts(self, pieces: Vocabulary, splits: Mapping[str, Split]) -> FittedTask:
-        origin = self._origin
-        settings = self.settings
+        origin, settings = self._origin, self.settings
+        if not ((holder := origin or run) or "train" in splits):
+            raise UserError("Translating needs a trained model. Pass run=FOLDER, or data to train on.")
+        pieces = Vocabulary(holder.asset(VOCABULARY_FILE) if holder else self._learnt(splits["train"]))
         if any(split.labelled and not split.is_train for split in splits.values()):
             signature("bleu", settings)  # a missing tokenizer must not wait for the first evaluation
 
@@ -83,31 +77,21 @@ class Translate(Task[TranslateSettings]):
             build=build,
             assets={VOCABULARY_FILE: pieces.model},
         )
+        inputs = ("input_ids", "attention_mask")
         serving = Serving(
-            "this Transformer",
-            len(pieces),
-            settings.eval_length,
-            ("input_ids", "attention_mask"),
-            pipeline="translation",
+            "this Transformer", len(pieces), settings.eval_length, inputs, pipeline="translation"
         )
         return FittedTask(PairFeaturizer(pieces, settings), model, BleuScorer(settings, pieces), serving)
 
-    def _learnt_vocabulary(self, train: Split) -> bytes:
+    def _learnt(self, train: Split) -> bytes:
         def learn() -> str:
             step = 1 + 2 * len(self.dataset.survey(train)["labels"]) // vocabulary.MAX_SENTENCES
             pairs = itertools.islice(self.dataset.examples(train), 0, None, step)
             sentences = [side or "" for pair in pairs for side in (pair.source, pair.target)]
             return base64.b64encode(vocabulary.learn(sentences, self.settings.vocab_size)).decode()
 
-        key = [
-            "vocabulary",
-            self.dataset.cache_key(train),
-            source_code.of_modules([vocabulary.__name__]),
-        ]
+        key = ["vocabulary", self.dataset.cache_key(train), source_code.of_modules([vocabulary.__name__])]
         return base64.b64decode(fingerprints.remembered(self.config.cache, key, learn))
-
-    def review(self, scorer: Scorer[Any], examples: Sequence[Any], predictions: Sequence[Any]) -> Findings:
-        return review(cast(BleuScorer, scorer), predictions)
 
     def score_file(self, path: str, gold: Split) -> Scores:
         references = [pair.target or "" for pair in Dataset(ReferenceReader(self.config)).examples(gold)]
@@ -118,9 +102,9 @@ class Translate(Task[TranslateSettings]):
                 f"{path} has {len(translations):,} lines and the gold has {count:,}. "
                 "They must match line for line."
             )
-        paired: list[Translation] = [
-            {"translation": line, "gold": reference}
-            for line, reference in zip(translations, references, strict=True)
+        paired = [
+            Translation(translation=line, gold=text)
+            for line, text in zip(translations, references, strict=True)
         ]
         return {"examples": len(paired), **BleuScorer(self.settings).score(paired)}
 

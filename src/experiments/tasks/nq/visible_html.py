@@ -1,0 +1,121 @@
+"""The tags and texts of an HTML page that a reader can see, with their places in the source.
+
+justhtml supplies and matches tags as browsers do. Nothing that the page links to is fetched.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from justhtml.dom import Comment, Element
+from justhtml.parser.engine import ParseEngine, compile_raw_engine_plan
+
+MAX_DEPTH = 5000
+_NO_CONTENT = (
+    "audio|button|canvas|iframe|menu|nav|noscript|object|script|select|style|svg|template|textarea|"
+    "title|video"
+)
+# Start tags after which a browser would take the markup for text, such as XHTML's <script/>.
+_IGNORED_TAG = re.compile(rf"(?i)(?:{_NO_CONTENT})\b[^<>]*/>|(?:xmp|plaintext|noframes|noembed)\b[^<>]*>")
+_COSTLY_END_TAG = re.compile(r"(?i)(audio|menuitem|noscript|slot|title)\b[^<>]*>")
+_NAVIGATION_ROLES = {"navigation", "menu", "menubar", "search", "contentinfo", "doc-toc"}
+_NAVIGATION_NAMES = {"navigation", "nav", "navbar", "breadcrumb", "breadcrumbs", "toc"}  # as id or class
+_PANEL = re.compile(r"accordion|collaps|tab-?pane|until-found")  # in a class, a role or `hidden`
+_CONTROL = re.compile(r"""(?:aria-controls|target|onclick)=("[^"]*|'[^']*|[^\s>]*)|href=.?#([\w-]+)""")
+
+
+class TooDeep(Exception):
+    pass
+
+
+class Mark(NamedTuple):
+    """A text, or an element's opening or closing. Both of those have the whole element's place."""
+
+    tag: str  # empty for a text
+    start: int
+    end: int
+    depth: int
+    closes: bool = False
+
+
+class _Text(Comment):
+    """Stands for a text node, which the parser would decode and merge, and so part from its source."""
+
+    start: int
+    end: int
+
+
+class _Parser(ParseEngine):
+    """It overrides private methods, so pyproject.toml pins justhtml's version."""
+
+    def __init__(self, source: str) -> None:
+        plan = compile_raw_engine_plan(True, True)
+        super().__init__(source, fragment=True, plan=plan, track_node_locations=True, track_tag_spans=True)
+
+    def _append_text(self, raw: str, source_pos: int | None = None) -> None:
+        # Markup such as Word's `<![if !vml]>`, or a tag that never ends, also arrives here.
+        if source_pos is not None and (raw == "<" or not raw.startswith("<")):
+            text = _Text(data="")
+            text.start, text.end = source_pos, source_pos + len(raw)
+            self._append(self._current_parent(), text)
+
+    def _parse_start_tag(self, pos: int, end: int) -> int:
+        if len(self._stack) > MAX_DEPTH:
+            raise TooDeep(f"the page's elements are nested deeper than the limit of {MAX_DEPTH:,}.")
+        ignored = _IGNORED_TAG.match(self._html_input, pos)
+        return ignored.end() if ignored else super()._parse_start_tag(pos, end)
+
+    def _parse_end_tag(self, pos: int, end: int) -> int:
+        """For a few end tags, justhtml would search the whole depth each time that they match nothing."""
+        tag = _COSTLY_END_TAG.match(self._html_input, pos)
+        is_stray = tag and all(element.name != tag[1].lower() for element in self._stack[-20:])
+        return tag.end() if tag and is_stray else super()._parse_end_tag(pos, end)
+
+    def _reconstruct_active_formatting(self) -> None:
+        """To open every unclosed <font> again in each paragraph takes quadratic time, and adds no text."""
+
+    def _foster_parent_for(self, *arguments: Any, **options: Any) -> None:
+        """What is misplaced in a table stays there, so that texts keep the order of the source."""
+
+
+def marks(source: str) -> Iterator[Mark]:
+    """In order, without scripts, styles, navigation and what stays hidden."""
+    controlled = set(re.findall(r"[\w-]+", " ".join(map("".join, _CONTROL.findall(source)))))
+    pending: list[tuple[Mark, Any]] = [(Mark("div", 0, len(source), 0), _Parser(source).parse())]
+    while pending:  # a page may be deeper than Python's stack
+        mark, element = pending.pop()
+        yield mark
+        if element:
+            pending += [(mark._replace(closes=True), None), *list(_children(mark, element, controlled))[::-1]]
+
+
+def _children(parent: Mark, element: Any, controlled: set[str]) -> Iterator[tuple[Mark, Any]]:
+    """An element without an end tag reaches to its next sibling, or to its parent's end."""
+    nodes = [node for node in element.children if isinstance(node, _Text | Element)]
+    starts = [node.start if isinstance(node, _Text) else node.origin_offset or 0 for node in nodes]
+    previous = None
+    for node, start, following in zip(nodes, starts, [*starts[1:], 0], strict=False):
+        if isinstance(node, _Text):
+            yield Mark("", start, node.end, parent.depth + 1), None
+            continue
+        if _is_shown(node, previous, controlled):
+            end = node._end_tag_end or (following if following > start else parent.end)
+            yield Mark(node.name, start, end, parent.depth + 1), node
+        previous = node
+
+
+def _is_shown(element: Any, previous: Any, controlled: set[str]) -> bool:
+    """A hidden panel counts if a click opens it. `controlled` has the ids that links and buttons name."""
+    name, classes, role, style = (element.attrs.get(key) or "" for key in ("id", "class", "role", "style"))
+    is_navigation = role in _NAVIGATION_ROLES or _NAVIGATION_NAMES & {*f"{name} {classes}".lower().split()}
+    if is_navigation or re.fullmatch(_NO_CONTENT, element.name):
+        return False
+    if "hidden" not in element.attrs and not re.search(r"display\s*:\s*none", style):
+        return True
+    is_panel = _PANEL.search(f"{classes} {role} {element.attrs.get('hidden')}".lower())
+    follows_toggle = previous and any(
+        node.name == "button" or {"aria-expanded", "onclick"} & {*(node.attrs or ())}
+        for node in (previous, *previous.children)
+        if isinstance(node, Element)
+    )
+    return bool(is_panel or name in controlled or (follows_toggle and element.name != "span"))
