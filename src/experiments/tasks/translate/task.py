@@ -29,7 +29,7 @@ VOCABULARY_FILE = "vocabulary.model"
 
 class Translate(Task[TranslateSettings]):
     Settings = TranslateSettings
-    model_kind = "transformer"
+    generates = True
     review = staticmethod(review)
 
     @property
