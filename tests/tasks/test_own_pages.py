@@ -126,7 +126,7 @@ def test_faulty_markup_loses_no_text(page, texts):
     split = blocks.of_html(page)
     assert [block.text for block in split] == texts
     start, end = split[-1].in_source(0, 3)
-    assert seen(page[start:end]) == "One"
+    assert page[start:end] == texts[-1][:3]
 
 
 @pytest.mark.parametrize(
