@@ -1,6 +1,7 @@
 """Opens a trained model of any origin. For a published one, that means finding the task that it does."""
 
 from experiments.commands import composition
+from experiments.config.schema import EncoderConfig
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.models import location
@@ -23,7 +24,7 @@ def overrides_for(source: str) -> list[str]:
             f"{source} is a SavedModel, which is for TensorFlow Serving. Name the run that it came from."
         )
     model = composition.compose([f"model.source={source}"]).model
-    assert model.kind == "encoder"
+    assert isinstance(model, EncoderConfig)
     if not (location.is_hub_id(source) or storage.exists(storage.join(model.source, "config.json"))):
         raise UserError(
             f"{source} is not a run's folder: it holds no config.yaml, nor a model's config.json."

@@ -45,8 +45,8 @@ def _prepare(dataset: Dataset[E], featurizer: Featurizer[E], name: str, split: S
     split.check_unchanged()  # since the run's identity was taken from it
     if not len(features):
         cause = "" if split.share == "all" else " Is data.holdout too large or too small?"
-        if features.skipped:
-            cause = f" Skipped: {', '.join(f'{count:,} {why}' for why, count in features.skipped.items())}."
+        if skipped := features.tally.skipped:
+            cause = f" Skipped: {', '.join(f'{count:,} {why}' for why, count in skipped.items())}."
         where = split.files[0] if split.files else "task.labels"
         raise UserError(f"{where}: there is no usable example for {name}.{cause}")
     return features

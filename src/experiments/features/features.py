@@ -9,12 +9,11 @@ import dataclasses
 import io
 import json
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,12 +22,12 @@ from experiments.core.fingerprints import Damaged
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Encoded, Skipped
 from experiments.features.layout import Layout
+from experiments.features.tally import Tally
 
 _ARRAYS = {
-    **dict.fromkeys(("lengths", "slots", "loss_terms", "example_lengths"), np.int32),
+    **dict.fromkeys(("lengths", "slots", "loss_terms"), np.int32),
     **dict.fromkeys(("keys", "digests"), np.int64),
 }
-_COUNTS = ("classes", "warnings", "skipped", "token_counts")
 
 
 def _name(shard: int, ending: str) -> str:
@@ -53,9 +52,9 @@ def _verify(folder: str, checksums: dict[str, int]) -> None:
 class Shard:
     """Encoded examples as plain bytes and numbers, cheap to send between processes."""
 
-    records: list[bytes] = field(default_factory=list)
-    metadata: list[str] = field(default_factory=list)
-    summary: JsonObject = field(default_factory=dict)
+    records: list[bytes]
+    metadata: list[str]
+    summary: JsonObject
 
     @classmethod
     def of(
@@ -66,35 +65,24 @@ class Shard:
         with_metadata: bool,
     ) -> Self:
         """Each item has its row's key and digest. What the reader skipped has no key."""
-        shard = cls()
-        summary = shard.summary
-        summary.update({name: [] for name in _ARRAYS}, labelled=0, first_skipped={})
-        summary.update({name: Counter() for name in _COUNTS})
+        records, metadata, tally = [], [], Tally()
+        arrays: dict[str, list[int | None]] = {name: [] for name in _ARRAYS}
         for key, digest, item in items:
+            tally.add(item)
             if isinstance(item, Skipped):
-                summary["skipped"][item.reason] += 1
-                summary["first_skipped"].setdefault(item.reason, item.where)
-                if with_metadata and key is not None:
-                    shard.metadata.append(json.dumps([key, 0, False, {"skipped": item.reason}]) + "\n")
+                metadata += [] if key is None else [[key, 0, False, {"skipped": item.reason}]]
                 continue
             for feature in item.features:
                 lengths = [len(feature[name]) for name in layout.sequences]
-                shard.records.append(layout.record(feature))
-                summary["lengths"].append(sum(lengths))
-                summary["slots"].append(max(lengths))
-                summary["loss_terms"].append(layout.loss_terms_of(feature))
-            summary["keys"].append(key)
-            summary["digests"].append(digest)
-            summary["example_lengths"].append(item.length)
-            summary["labelled"] += item.labelled
-            summary["classes"].update(item.classes)
-            summary["warnings"].update(item.warnings)
-            summary["token_counts"].update(item.token_counts)
-            if with_metadata:
-                shard.metadata.append(
-                    json.dumps([key, len(item.features), item.labelled, item.metadata]) + "\n"
-                )
-        return shard
+                records.append(layout.record(feature))
+                arrays["lengths"].append(sum(lengths))
+                arrays["slots"].append(max(lengths))
+                arrays["loss_terms"].append(layout.loss_terms_of(feature))
+            arrays["keys"].append(key)
+            arrays["digests"].append(digest)
+            metadata.append([key, len(item.features), item.labelled, item.metadata])
+        lines = [json.dumps(row) + "\n" for row in metadata] if with_metadata else []
+        return cls(records, lines, {**arrays, "tally": vars(tally)})
 
     @classmethod
     def read(cls, folder: str, number: int) -> Self:
@@ -147,35 +135,24 @@ class Features:
     lengths: np.ndarray  # per feature: the tokens in all of its sequences
     slots: np.ndarray  # per feature: its longest sequence, which is how much of a row it needs
     loss_terms: np.ndarray  # per feature: how many terms it adds to the mean loss
-    example_lengths: np.ndarray  # per example, before truncation
     keys: np.ndarray  # per example
     digests: np.ndarray  # per example
-    labelled: int
-    classes: dict[str, int]
-    warnings: dict[str, int]
-    skipped: dict[str, int]
-    first_skipped: dict[str, str]
-    token_counts: dict[str, int]
+    tally: Tally
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     @property
     def examples(self) -> int:
-        return len(self.example_lengths)
+        return len(self.keys)
 
     def extrapolated(self, examples: int) -> Self:
-        """The figures that so many examples would have if these are a sample. They cannot be read."""
-        factor = examples / self.examples
-        size = round(len(self) * factor)
-        arrays = {name: np.resize(getattr(self, name), size) for name in ("lengths", "slots", "loss_terms")}
-        return dataclasses.replace(
-            self,
-            shard_sizes=[size],
-            example_lengths=np.resize(self.example_lengths, examples),
-            warnings={name: round(count * factor) for name, count in self.warnings.items()},
-            **cast(dict[str, Any], arrays),
-        )
+        """The lengths that so many examples would have if these are a sample. They cannot be read."""
+        size = round(len(self) * examples / self.examples)
+        arrays: Any = {
+            name: np.resize(getattr(self, name), size) for name in ("lengths", "slots", "loss_terms")
+        }
+        return dataclasses.replace(self, shard_sizes=[size], keys=np.arange(examples), **arrays)
 
     def record_size(self, tokens: float) -> float:
         """At most how many numbers the record of a feature with so many tokens has."""
@@ -226,23 +203,20 @@ class Features:
     def complete(folder: str, shards: int) -> None:
         """Gathers the shards' summaries and marks the folder as whole."""
         arrays = {name: [np.zeros(0, dtype)] for name, dtype in _ARRAYS.items()}
-        counts: dict[str, Counter[str]] = {name: Counter() for name in _COUNTS}
-        done: JsonObject = {"shard_sizes": [], "checksums": {}, "labelled": 0, "first_skipped": {}}
+        tally = Tally()
+        done: JsonObject = {"shard_sizes": [], "checksums": {}}
         paths = [storage.join(folder, _name(number, "summary")) for number in range(shards)]
         for summary in storage.overlapped(fingerprints.read_checked, paths):
             for name, dtype in _ARRAYS.items():
                 arrays[name].append(np.array(summary[name], dtype))
-            for name, counter in counts.items():
-                counter.update(summary[name])
+            tally.add_stored(summary["tally"])
             done["shard_sizes"].append(len(summary["lengths"]))
             done["checksums"] |= summary["checksums"]
-            done["labelled"] += summary["labelled"]
-            done["first_skipped"] = summary["first_skipped"] | done["first_skipped"]
         index = io.BytesIO()
         np.savez(index, **{name: np.concatenate(parts) for name, parts in arrays.items()})
         storage.write(storage.join(folder, "index.npz"), index.getvalue())
         done["checksums"]["index.npz"] = zlib.crc32(index.getvalue())
-        fingerprints.write_checked(storage.join(folder, "done"), done | counts)
+        fingerprints.write_checked(storage.join(folder, "done"), done | {"tally": vars(tally)})
 
     @classmethod
     def open(cls, folder: str, layout: Layout) -> Self:
@@ -251,4 +225,5 @@ class Features:
         storage.mark_used(storage.join(folder, "done"))
         _verify(folder, done["checksums"])
         arrays = np.load(io.BytesIO(_read(folder, "index.npz", done["checksums"])))
-        return cls(folder=folder, layout=layout, **done, **arrays)
+        (tally := Tally()).add_stored(done.pop("tally"))
+        return cls(folder=folder, layout=layout, tally=tally, **done, **arrays)

@@ -34,7 +34,7 @@ class BuiltModel:
         self.kernels = [
             variable
             for name, variable in self.parameters.variables.items()
-            if config.model.kind == "encoder" and (roles[name], parts[name]) == (Role.KERNEL, Part.BLOCKS)
+            if config.model.has_blocks and (roles[name], parts[name]) == (Role.KERNEL, Part.BLOCKS)
         ]
         self._runner = PackedRunner(self.model.outputs, cluster, config.trainer, self.kernels)
 

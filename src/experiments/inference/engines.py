@@ -10,7 +10,7 @@ from experiments.core.console import Progress
 from experiments.core.errors import UserError
 from experiments.datasets.examples import GIVEN, Facts, Keyed, Split
 from experiments.devices import preflight, tpu
-from experiments.features import cache, summary
+from experiments.features import cache
 from experiments.features.features import Features
 from experiments.inference.evaluation import Output
 from experiments.inference.onnx_runner import INPUTS, OnnxRunner
@@ -78,12 +78,12 @@ class TensorFlowEngine:
         if split not in self._prepared:
             name = split.name + "_raw" * bool(split.view)
             prepared = cache.prepare(self._task.dataset, self._fitted.featurizer, {name: split})
-            summary.describe(prepared)
+            prepared[name].tally.describe(name, len(prepared[name]))
             self._prepared[split] = prepared[name]
         return self._prepared[split]
 
     def has_gold(self, split: Split) -> bool:
-        return bool(self._features(split).labelled)
+        return bool(self._features(split).tally.labelled)
 
     def outputs(self, split: Split, title: str) -> Iterator[Output]:
         features = self._features(split)
@@ -95,7 +95,7 @@ class TensorFlowEngine:
             return _of_given(self._padded_runner, examples, promptly)
         self.load()
         with cache.features_of(self._fitted.featurizer, examples, self._task.config) as features:
-            summary.warn_of_gaps("inputs", features)
+            features.tally.warn("inputs")
             return list(self.built.outputs(features, "Predicting"))
 
     @cached_property

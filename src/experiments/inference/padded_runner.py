@@ -1,15 +1,15 @@
 """Runs a model on padded batches, with no files and no `tf.data` in between."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Encoded, Facts, Keyed, Skipped, Split
-from experiments.features import padding, summary
+from experiments.features import padding
 from experiments.features.featurizer import encoded_rows, shard_size_of
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
+from experiments.features.tally import Tally
 from experiments.inference.evaluation import Output
 from experiments.tasks.protocols import FittedTask, Outputs
 
@@ -40,7 +40,7 @@ class PaddedRunner:
     ) -> Iterator[Output]:
         """One for each row, in order. Unless `quietly`, what was skipped or cut is said at the end."""
         featurizer, remaining = self._fitted.featurizer, iter(rows)
-        count, warnings, tokens, skipped = 0, Counter[str](), Counter[str](), Counter[str]()
+        tally = Tally()
         while chunk := list(itertools.islice(remaining, min(shard_size_of(featurizer), EXAMPLES_AT_A_TIME))):
             pairs = list(encoded_rows(featurizer, chunk, split))
             features = [
@@ -48,22 +48,21 @@ class PaddedRunner:
             ]
             outputs = iter(self._outputs(features))
             for row, item in pairs:
+                tally.add(item)
                 if isinstance(item, Skipped):
-                    skipped[item.reason] += 1
                     yield from [Output(row.key, 0, False, {"skipped": item.reason}, [], 0)] if row else []
                 elif row:
-                    count += 1
-                    warnings.update(item.warnings)
-                    tokens.update(item.token_counts)
                     results = list(itertools.islice(outputs, len(item.features)))
                     terms = sum(map(featurizer.layout.loss_terms_of, item.features))
                     yield Output(
                         row.key, describe(row.example).digest, item.labelled, item.metadata, results, terms
                     )
-        if split.files and not count:
+        if split.files and not tally.lengths:
             raise UserError(f"{split.files[0]}: there is no usable example for {split.name}.")
-        if not quietly:
-            summary.describe_streamed(split.name, count, warnings, tokens, skipped)
+        if split.files:
+            tally.describe(split.name)
+        elif not quietly:
+            tally.warn("inputs")
 
     def _outputs(self, features: Sequence[Feature]) -> list[Outputs]:
         tokens = [feature["tokens"] for feature in features]

@@ -3,9 +3,7 @@
 from experiments.config.schema import Config
 from experiments.modes.overwrite_guard import Guard
 from experiments.modes.result import Result
-from experiments.tasks.opening import (
-    task_of_run,
-)
+from experiments.tasks.opening import task_of_run
 
 
 def export(config: Config) -> Result:

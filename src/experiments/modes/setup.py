@@ -3,16 +3,16 @@
 import dataclasses
 from collections.abc import Mapping
 
+import numpy as np
+
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.dataset import SUBSET
 from experiments.datasets.examples import Split
-from experiments.features import cache, summary
+from experiments.features import cache
 from experiments.features.features import Features
-from experiments.inference.engines import connect_if_it_can_fail  # noqa: F401
 from experiments.runs.folder import Run
 from experiments.tasks.metric_choice import chosen_metric, with_users_metric
-from experiments.tasks.opening import make_task  # noqa: F401
 from experiments.tasks.protocols import AnyTask, FittedTask
 
 CHECKED_EXAMPLES = 10_000
@@ -31,12 +31,24 @@ def prepare_training(
     if trainer.patience and "eval" not in found and not trainer.metric:
         raise UserError("trainer.patience needs a validation set, or trainer.metric=train_loss.")
     prepared = cache.prepare(task.dataset, fitted.featurizer, {**found, **samples})
-    summary.describe(prepared)
+    _describe(prepared)
     prepared |= cache.prepare(task.dataset, fitted.featurizer, {} if samples else fitted.views)
     if trainer.eval_limit and "eval" in found and trainer.eval_limit < prepared["eval"].examples:
         subset = dataclasses.replace(found["eval"], limit=trainer.eval_limit)
         prepared |= cache.prepare(task.dataset, fitted.featurizer, {SUBSET: subset})
     return fitted, prepared
+
+
+def _describe(prepared: Mapping[str, Features]) -> None:
+    for name, features in prepared.items():
+        features.tally.describe(name, len(features))
+        digests = features.digests[features.digests != 0]
+        trained = prepared["train"].digests if name != "train" and "train" in prepared else ()
+        if shared := int(np.isin(digests, trained).sum()):
+            log.warning(
+                f"{name}: {shared:,} of {len(digests):,} texts ({shared / len(digests):.1%}) "
+                "also occur in train, which makes the score too good."
+            )
 
 
 def prepare_estimate(task: AnyTask, found: Mapping[str, Split]) -> tuple[FittedTask, dict[str, Features]]:

@@ -151,7 +151,7 @@ class Start:
 @dataclass(frozen=True)
 class Baselines:
     scores: dict[str, Scores]  # by the baseline's name
-    remarks: dict[str, str]  # as those of `Scorer.closing_remarks`
+    remarks: dict[str, str]  # as those of `Remarks.closing`
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,6 @@ class FittedTask:
 
 class Task(ABC, Generic[S]):
     Settings: ClassVar[type[TaskSettings]] = TaskSettings
-    model_kind: ClassVar[str] = "encoder"
     samples_features: ClassVar[bool] = False  # whether its features depend on `data.seed`
 
     def __init__(self, config: Config, trained: Run | None = None) -> None:
@@ -193,10 +192,6 @@ class Task(ABC, Generic[S]):
     def tokenizer_fingerprint(self) -> str | None:
         """Of a tokenizer that comes with those weights."""
         return None
-
-    def other_inputs(self) -> dict[str, str]:
-        """By a name for each, the files besides the splits that bear on the result."""
-        return {}
 
     @abstractmethod
     def fit(self, splits: Mapping[str, Split]) -> FittedTask:

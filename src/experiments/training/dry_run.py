@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from experiments.devices.tpu_slices import Slice
-from experiments.features import summary
 from experiments.features.features import Features
 from experiments.models.parameters import count
 from experiments.runs.folder import Run
@@ -25,7 +26,7 @@ def describe(learner: Learner, prepared: Mapping[str, Features], run: Run) -> st
     )
     rows = {"run": f"{run.path} ({run.read_if_sound('result.json').get('status', 'new')})"}
     for name, features in prepared.items():
-        truncated = features.warnings.get("truncated", 0) / features.examples
+        truncated = features.tally.warnings["truncated"] / features.tally.lengths.total()
         rows[f"{name} examples"] = (
             f"{features.examples:,} in {len(features):,} sequences, {truncated:.1%} truncated"
         )
@@ -51,7 +52,14 @@ def describe(learner: Learner, prepared: Mapping[str, Features], run: Run) -> st
         "",
         f"Tokens per {name} example, before truncation:",
     ]
-    lines += summary.histogram(features.example_lengths)
+    lines += _histogram(features.tally.example_lengths)
     if chips:
         lines += ["", *tpu_memory.compile_for(chips, session, prepared)]
     return "\n".join(lines)
+
+
+def _histogram(lengths: np.ndarray, bins: int = 8, bar: int = 30) -> list[str]:
+    step = -(-int(lengths.max()) // bins)
+    counts = np.bincount((np.maximum(lengths, 1) - 1) // step)
+    bars = ["#" * round(bar * count / counts.max()) for count in counts]
+    return [f"{i * step + 1:>6}-{(i + 1) * step:<6}{bars[i]:<{bar}} {n:,}" for i, n in enumerate(counts)]

@@ -6,7 +6,6 @@ from experiments.config.schema import Config
 from experiments.features.features import Features
 from experiments.inference.built_model import BuiltModel
 from experiments.inference.evaluation import Evaluation
-from experiments.inference.faults import explained_faults  # noqa: F401
 from experiments.tasks.protocols import FittedTask
 from experiments.training.schedules import Length
 from experiments.training.step import TrainStep

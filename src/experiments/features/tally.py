@@ -1,0 +1,75 @@
+"""Counts of what became of a split's rows, and the lines that report them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from experiments.core.console import log
+from experiments.core.json_values import JsonObject
+from experiments.datasets.examples import NO_ID, NO_TEXT, Encoded, Skipped
+
+CONSEQUENCES = {NO_TEXT: "What is predicted for them means nothing.", NO_ID: "Their id stays blank."}
+MAX_UNKNOWN_SHARE = 0.05
+
+
+@dataclass
+class Tally:
+    lengths: Counter[str] = field(default_factory=Counter)  # examples, by their tokens before truncation
+    classes: Counter[str] = field(default_factory=Counter)
+    warnings: Counter[str] = field(default_factory=Counter)
+    tokens: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_skipped: dict[str, str] = field(default_factory=dict)  # where, for each reason
+    labelled: int = 0
+
+    def add(self, item: Encoded | Skipped) -> None:
+        if isinstance(item, Skipped):
+            self.skipped[item.reason] += 1
+            self.first_skipped.setdefault(item.reason, item.where)
+            return
+        self.lengths[str(item.length)] += 1
+        self.classes.update(item.classes)
+        self.warnings.update(item.warnings)
+        self.tokens.update(item.token_counts)
+        self.labelled += item.labelled
+
+    def add_stored(self, later: JsonObject) -> None:
+        """Adds the `vars` of a tally of later rows."""
+        for name, counts in vars(self).items():
+            if isinstance(counts, Counter):
+                counts.update(later[name])
+        self.first_skipped = later["first_skipped"] | self.first_skipped
+        self.labelled += later["labelled"]
+
+    @property
+    def example_lengths(self) -> np.ndarray:
+        return np.repeat(np.array(list(self.lengths), int), list(self.lengths.values()))
+
+    def describe(self, name: str, features: int | None = None) -> None:
+        examples = self.lengths.total()
+        windows = f" in {features:,} windows" if features not in (None, examples) else ""
+        median, p90, p99, longest = np.percentile(self.example_lengths, [50, 90, 99, 100], method="nearest")
+        counted = ({"truncated": 0} | self.warnings).items()
+        log.info(
+            f"{name}: {examples:,} examples{windows}; "
+            f"tokens: median {median}, 90% {p90}, 99% {p99}, longest {longest}; "
+            + ", ".join(f"{count:,} ({count / examples:.1%}) {warning}" for warning, count in counted)
+        )
+        if self.classes:
+            shares = [f"{label} {count / examples:.1%}" for label, count in self.classes.most_common(10)]
+            rest = f" and {len(self.classes) - 10} more" if len(self.classes) > 10 else ""
+            log.info("  classes: %s%s", ", ".join(shares), rest)
+        self.warn(name)
+
+    def warn(self, name: str) -> None:
+        for reason, count in self.skipped.items():
+            log.warning(f"{name}: skipped {count:,} {reason} (the first: {self.first_skipped[reason]}).")
+        for kind, consequence in CONSEQUENCES.items():
+            if count := self.warnings[kind]:
+                log.warning(f"{name}: {count:,} of {self.lengths.total():,} rows are {kind}. {consequence}")
+        if (share := self.tokens["unknown"] / max(1, self.tokens["all"])) > MAX_UNKNOWN_SHARE:
+            log.warning(
+                f"{name}: {share:.0%} of the tokens are unknown to the model, which cannot read those words. "
+                "For other languages, try model=minilm_multilingual or model=xlm_roberta_base."
+            )
