@@ -28,21 +28,22 @@ class Match(NamedTuple):
 
 def review(scorer: NerScorer, examples: Sequence[object], documents: Sequence[Tagged]) -> Findings:
     matches = [match for row, document in enumerate(documents) for match in _matches(row, document)]
-    judged = [(match.confidence, match.kind == "right") for match in matches if match.predicted]
-    trust = confidence.review(*zip(*judged, strict=True), "entities") if judged else Findings()
+    sure = [match.confidence or 0 for match in matches if match.predicted]
+    is_right = [match.kind == "right" for match in matches if match.predicted]
+    trust = confidence.review(sure, is_right, "entities") if sure else Findings()
     errors = sorted(
         (match for match in matches if match.kind in KINDS), key=lambda match: -(match.confidence or 0)
     )
     places, cases, mistakes = findings.places_of(examples), list[Case](), []
-    for row, kind, gold, predicted, sure in errors:
+    for row, kind, gold, predicted, claimed in errors:
         name, words = documents[row]["id"], documents[row]["tokens"]
         passages, sides = _marked(words, gold, predicted), {"gold": gold, "predicted": predicted}
         spelled = {side: _spelled(words, chunk) for side, chunk in sides.items()}
         text = "".join(passage.text for passage in passages)
-        mistakes.append(Mistake(row, name, text, spelled["gold"], spelled["predicted"], sure))
+        mistakes.append(Mistake(row, name, text, spelled["gold"], spelled["predicted"], claimed))
         if len(cases) < MAX_CASES:
             facts = {"kind": kind} | {side: findings.shortened(spelled[side]) or "(none)" for side in sides}
-            further = ({} if sure is None else {"confidence": sure}) | places[row] | {"id": name}
+            further = ({} if claimed is None else {"confidence": claimed}) | places[row] | {"id": name}
             types = [chunk.type for chunk in (gold, predicted) if chunk]
             cases.append(Case(passages, facts | further, groups={"kind": [kind], "type": types}))
     counts, keys = Counter(error.kind for error in errors), ("f1", "precision", "recall", "examples")

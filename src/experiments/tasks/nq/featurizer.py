@@ -15,7 +15,7 @@ from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
-from experiments.readers.tfrecords import Record
+from experiments.readers.tfrecords import BertRecord
 from experiments.tasks.nq import pages, scoring
 from experiments.tasks.nq.markers import Markers
 from experiments.tasks.nq.own_pages import OwnQuestion
@@ -100,7 +100,7 @@ class NqFeaturizer(Featurizer[Example]):
         return [done[index] for index in range(len(examples))]
 
     def _of_example(self, example: Example, is_train: bool) -> Encoded | Skipped:
-        if isinstance(example, Record):
+        if isinstance(example, BertRecord):
             return self._of_record(example, is_train)
         page = page_of(example)
         is_lost = any(each["long_answer"]["start_token"] == len(page.tokens) for each in page.annotations)
@@ -110,7 +110,7 @@ class NqFeaturizer(Featurizer[Example]):
             return Skipped("questions without a column for answers", page.row.where)
         return self.of_page(page, is_train)
 
-    def _of_record(self, record: Record, is_train: bool) -> Encoded:
+    def _of_record(self, record: BertRecord, is_train: bool) -> Encoded:
         if self.markers.extra_words:
             raise UserError(
                 f"{record.where}: BERT-joint's records need an uncased BERT's vocabulary, "
