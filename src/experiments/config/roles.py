@@ -110,7 +110,7 @@ class Setting(NamedTuple):
 
     def strings(self, *wanted: Spelling) -> tuple[str, ...]:
         """The value, or its items, if they have one of these spellings."""
-        single, item = spellings(self.field.type)
+        single, item = spellings(typing.cast(Any, self.field.type))
         if isinstance(self.value, tuple):
             return self.value if item in wanted else ()
         return (self.value,) if self.value and single in wanted else ()

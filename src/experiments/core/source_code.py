@@ -27,9 +27,9 @@ class _Outline(NamedTuple):
 
 
 @functools.cache
-def of_packages(*names: str) -> str:
-    """Of all the code in these packages of ours. Without names, in all of them."""
-    files = sorted(file for name in names or [""] for file in (PACKAGE / name).rglob("*.py"))
+def of_packages() -> str:
+    """Of every byte of our own code."""
+    files = sorted(PACKAGE.rglob("*.py"))
     return fingerprints.of_bytes(b"\0".join(file.read_bytes() for file in files))
 
 

@@ -59,8 +59,8 @@ class Identity:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Json]) -> Self:
-        values = {field.name: record[field.name] for field in dataclasses.fields(cls)}
-        return cls(**values | {"stage": Stage(record["stage"], record["tuned"])})
+        values = {field.name: record[field.name] for field in dataclasses.fields(cls) if field.compare}
+        return cls(**values, stage=Stage(record["stage"], record["tuned"]))
 
     @property
     def digest(self) -> str:

@@ -23,7 +23,8 @@ def head_of(run: Run) -> TrainedHead:
         return Backbone.head
     head = migrations.migrated_head(described, run)
     decisions = run.read(DECISIONS) if storage.exists(run.file(DECISIONS)) else {}
-    return TrainedHead(**head | {"thresholds": decisions.get("thresholds", head.get("thresholds"))})
+    head["thresholds"] = decisions.get("thresholds", head.get("thresholds"))
+    return TrainedHead(**head)
 
 
 def of_run(run: Run, checkpoint: str | int) -> Backbone:
