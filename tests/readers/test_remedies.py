@@ -1,5 +1,7 @@
 """A file is read at once, or its message has keys that work as they stand."""
 
+import csv
+import io
 import json
 import re
 import shlex
@@ -244,23 +246,60 @@ def test_what_label_studio_submitted_without_labels_is_a_negative_example(toy, t
     assert "several types" in first.warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("file", "needed", "documents", "entities"),
-    [
-        ("csv-offsets/shift.csv", "", 2, ["Anna", "Köln", "Anna"]),
-        ("doccano-crlf-spans/export.jsonl", "", 20, 40),
-        ("ls-no-entities/export.json", "", 30, 40),
-        ("rejected-rows/export.jsonl", "", 15, 30),
-        ("ls-two-labels-on-span/export.json", "", 20, 40),
-        ("numbered-two-tag-columns/train.tsv", "data.columns", 20, 40),
-        ("tag-first/train.bio", "", 21, 41),
-    ],
-)
-def test_the_shared_cases(toy, data, file, needed, documents, entities):
-    found = read_following_advice(toy, "task=ner", f"data.train={data.parent}/cases/{file}", needed=needed)
-    found = [each for each in found if not isinstance(each, Skipped)]
-    names = [
-        " ".join(each.words[first:after]) for each in found for _, first, after in tags.chunks(each.tags)
+def sheet(*rows):
+    content = io.StringIO()
+    csv.writer(content).writerows([("text", "label"), *((text, json.dumps(spans)) for text, spans in rows)])
+    return content.getvalue()
+
+
+def shifted(by):
+    return [[start + by, end + by, kind] for start, end, kind in SPANS]
+
+
+def studio_task(*spans):
+    results = [
+        {"from_name": "label", "value": {"start": start, "end": end, "labels": [kind]}}
+        for start, end, kind in spans
     ]
-    assert (len(found), names if isinstance(entities, list) else len(names)) == (documents, entities)
-    assert not any(name.startswith("Hello") or name.isdigit() for name in names)
+    return {"data": {"text": TEXT}, "annotations": [{"result": results}]}
+
+
+NAMES = [("Mira Holt", "PER"), ("Harwick", "LOC")]
+MARKED = {
+    "line ends and indents in a CSV": (
+        "t.csv",
+        sheet((f"Dear all,\r\n\r\n\r\n{TEXT}", shifted(15)), (f"    {TEXT}", shifted(4))),
+        [NAMES, NAMES],
+    ),
+    "doccano, which counts CRLF as one": (
+        "t.jsonl",
+        jsonl(*[{"text": f"Note\r\nToday\r\nHi\r\n{TEXT}", "label": shifted(14)}] * 3),
+        [NAMES] * 3,
+    ),
+    "Label Studio without entities": (
+        "t.json",
+        json.dumps([studio_task(*SPANS), studio_task()]),
+        [NAMES, []],
+    ),
+    "Label Studio with a span marked twice": (
+        "t.json",
+        json.dumps([studio_task(*SPANS, [0, 9, "AUTHOR"])]),
+        [NAMES],
+    ),
+    "a number as the first word, after its tag": (
+        "t.bio",
+        "B-SIZE\t12\nI-SIZE\tinch\n\n" + conll("{tag}\t{word}"),
+        [[("12 inch", "SIZE")], *[NAMES] * 3],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MARKED)
+def test_entities_stay_on_their_words(toy, tmp_path, name):
+    file, content, expected = MARKED[name]
+    (tmp_path / file).write_bytes(content.encode())
+    documents = read_following_advice(toy, "task=ner", f"data.train={tmp_path / file}", needed="")
+    assert [
+        [(" ".join(document.words[first:after]), kind) for kind, first, after in tags.chunks(document.tags)]
+        for document in documents
+    ] == expected

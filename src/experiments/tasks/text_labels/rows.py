@@ -1,0 +1,5 @@
+"""Being removed."""
+
+from experiments.tasks.text_labels.reader import GUESS_COLUMN
+
+__all__ = ["GUESS_COLUMN"]
