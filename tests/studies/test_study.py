@@ -1,6 +1,7 @@
 """A study, from its file to its table."""
 
 import csv
+import functools
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from experiments.config import schema
 from experiments.core.lease import Lease
 from experiments.runs.folder import Run
 from experiments.studies import file, running
+from experiments.studies.cells import cells_of, first_jobs
 from experiments.sweeps import worker_pool
 
 from support import ROOT, SAMPLES, finish, run_command, run_script, runs_in, start_command, wait_until
@@ -67,13 +69,6 @@ def plan_of(path, *overrides):
     with running.opened(str(path), overrides) as opened:
         rows = [re.split(r" {2,}", line) for line in opened.plan().splitlines()[2:-1]]
     return {name: tuple(facts[:2]) for name, *facts in rows}
-
-
-def configs_of(text, *overrides):
-    """By job, the config that a study in the current folder would train."""
-    Path("paper.yaml").write_text(text)
-    with running.opened("paper.yaml", overrides) as opened:
-        return {job.name: job.config for job in opened.jobs()}
 
 
 @pytest.fixture
@@ -248,7 +243,8 @@ def test_a_ranker_may_be_a_first_run(toy, run):
         plan_of("wrong.yaml", *toy)
     ranker = run("task=glue task.name=stsb data=sample trainer.steps=0").run
     assert plan_of("paper.yaml", *toy) == {"pairs": ("done", "0"), "A, Score": ("new", "0")}
-    assert configs_of(Path("paper.yaml").read_text(), *toy)["A, Score"].task.ranker == ranker
+    with running.opened("paper.yaml", toy) as opened:
+        assert opened.jobs()[1].config.task.ranker == ranker
 
 
 @pytest.mark.slow
@@ -294,12 +290,23 @@ def test_every_replacement_is_tried():
 
 
 @pytest.mark.usefixtures("without_workers")
-@pytest.mark.parametrize(("key", "value", "other", "replaced"), REPLACEMENTS)
-def test_a_key_replaces_another_of_a_part_that_it_overrides(key, value, other, replaced, toy):
-    wins, loses = f"{key}: {value}", f"{other}: {replaced}"
+def test_a_rows_epochs_replace_the_steps_of_all(toy):
+    """The demo has 120 rows, and so 8 batches of 16."""
+    Path("paper.yaml").write_text("settings: {trainer.steps: 5}\nrows: {A: {}, B: {trainer.epochs: 2}}")
+    assert plan_of("paper.yaml", *toy) == {"A, Score": ("new", "5"), "B, Score": ("new", "16")}
 
-    def in_force(text, *overrides):
-        values = [schema.flatten(config.as_dict()) for config in configs_of(text, *toy, *overrides).values()]
+
+@pytest.mark.parametrize(("key", "value", "other", "replaced"), REPLACEMENTS)
+def test_a_key_replaces_another_of_a_part_that_it_overrides(key, value, other, replaced, tmp_path):
+    wins, loses = f"{key}: {value}", f"{other}: {replaced}"
+    compose = functools.cache(composition.compose)
+
+    def in_force(text, **given):
+        (tmp_path / "paper.yaml").write_text(text)
+        paper = file.read(str(tmp_path / "paper.yaml"))
+        [cell] = cells_of(paper, given)
+        specs = [*first_jobs(paper, given), *(cell.trials or cell.reported(None))]
+        values = [schema.flatten(compose(spec.overrides({})).as_dict()) for spec in specs]
         return {(settings[key], settings[other]) for settings in values}
 
     for text in (
@@ -310,7 +317,7 @@ def test_a_key_replaces_another_of_a_part_that_it_overrides(key, value, other, r
         f"tune: {{{other}: [{replaced}]}}\nrows: {{A: {{{wins}}}}}",
     ):
         assert in_force(text) == {(value, None)}, text
-    assert in_force(f"rows: {{A: {{{loses}}}}}", f"{key}={value}") == {(value, None)}
+    assert in_force(f"rows: {{A: {{{loses}}}}}", **{key: file.Value(str(value), 0)}) == {(value, None)}
     assert in_force(f"settings: {{{wins}}}\nrows: {{A: {{{loses}}}}}") == {(value, replaced)}
 
 
@@ -324,7 +331,7 @@ MISTAKES = {
     "rows:\n  A: {}\n  B: {tuning: lorra}": "line 3, for B.*lora",
     "rows:\n  A: {}\n  B:\n    seed: 1\n    data.train: gone.csv": "line 5, for B.*gone.csv",
     "rows:\n  A: {tag: '${run:mrcp}'}\nfirst: {mrpc: {}}": "line 2, for A.*Did you mean mrpc",
-    "rows: {A: {}}\nfirst:\n  a: {model.source: '${run:b}'}\n  b: {}": "line 3, for a.*comes before this",
+    "rows: {A: {}}\nfirst:\n  a: {tag: '${run:b}'}\n  b: {}": "line 3, for a.*comes before this",
     "rows: {A: {data.holdout: 0, task: classify, data.train: t.csv}}\ntune: {tag: [a]}": "needs a validation",
     "rows: {A: {seed: 1}}\ncolumns: {B: {seed: 2}}": "the row A and the column B",
     "rows: {A: {}}\ntune: {optimizer.lr: 1e-4}": "line 2: to tune a key",
