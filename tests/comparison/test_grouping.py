@@ -91,11 +91,17 @@ def test_under_a_tie_every_table_calls_both_settings_best(run, tmp_path, printed
     cells = json.loads(printed(tmp_path / "outputs", "--table", "--json"))["cells"]
     assert ranked == [cell["verdict"] for cell in cells]
     assert [verdict == "best" for verdict in ranked] == [True, True, False]
+    phrase = {"within noise": "Within noise of it", "behind, on one seed": "Behind it, but on one seed"}[
+        ranked[2]
+    ]
     for flags in ([], ["--table"]):
-        winners = (
-            printed(tmp_path / "outputs", *flags, "--html").partition("the best is ")[2].partition(". ")[0]
+        lead = (
+            printed(tmp_path / "outputs", *flags, "--html")
+            .partition("the best is ")[2]
+            .partition("</div>")[0]
         )
-        assert [f"tag={tag}" in winners for tag in "abc"] == [True, True, False]
+        winners, _, others = lead.partition(phrase)
+        assert [f"tag={tag}" in winners for tag in "abc"] == [True, True, False] and "tag=c" in others
 
 
 UNDECLARED = """

@@ -90,10 +90,8 @@ def test_the_comparison_leads_with_its_answer_and_a_command_that_works(hostile, 
     lead = page.locator(".lead")
     box = lead.bounding_box()
     assert box["y"] + box["height"] < 667
-    assert (
-        "the best is optimizer.lr=" in lead.inner_text()
-        and "Within noise of it: optimizer.lr=" in lead.inner_text()
-    )
+    # Neither rate has learnt anything.
+    assert "the best is optimizer.lr=1e-05, tied with optimizer.lr=0.1." in lead.inner_text()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(lead.get_by_role("button")).to_have_text("Copied")

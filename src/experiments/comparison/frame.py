@@ -131,7 +131,8 @@ class Column:
         """The cells that have this verdict."""
         names = [cell.name for cell in self.cells if cell.verdict == verdict]
         rest = [f"{len(names) - MAX_NAMED} more"] * (len(names) > MAX_NAMED)
-        return (" and " if verdict == BEST else "; ").join(names[:MAX_NAMED] + rest)
+        listed = "; ".join(names[:MAX_NAMED] + rest)
+        return listed.replace("; ", ", tied with ", 1) if verdict == BEST else listed
 
     def sentences(self) -> list[str]:
         """How the other cells stand to the best."""
