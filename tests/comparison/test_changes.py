@@ -37,6 +37,7 @@ def test_blank_and_repeated_ids_shift_no_count(run, tmp_path, printed):
     assert f"wins {fixed} examples and loses {broke}." in printed(old, new, "--html")
 
 
+@pytest.mark.heavy
 def test_a_task_without_a_review_has_its_fixed_and_broken_rows(run, tmp_path, monkeypatch, printed):
     monkeypatch.syspath_prepend(ROOT / "examples/capitals")
     lines = (ROOT / "examples/capitals/lines.txt").read_text().splitlines()

@@ -10,7 +10,9 @@ import pytest
 
 import experiments
 from experiments import UserError
-from experiments.analysis import comparison, reports
+from experiments.comparison.ranking import Ranking
+from experiments.comparison.rendering import render
+from experiments.reports.records import read_runs
 from experiments.runs.folder import Run
 
 from support import SAMPLES, largest_gap
@@ -65,7 +67,7 @@ def test_every_file_of_a_run(toy, tmp_path, capfd):
     commands = [
         lambda: train().eval,
         lambda: experiments.load(folder, "trainer.eager=true").predict(["I want a refund"]),
-        lambda: reports.as_csv(comparison.compare(comparison.read_runs([str(outputs)]))),
+        lambda: render(Ranking(read_runs([str(outputs)])), "csv"),
     ]
     expected, backup = [command() for command in commands], shutil.copytree(outputs, tmp_path / "backup")
     seen = set()

@@ -1,1 +1,1 @@
-"""Comparing runs: verdicts, tables and plots."""
+"""Forwards to `pages/`."""

@@ -1,15 +1,9 @@
-"""Runs as a pandas DataFrame."""
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+"""A run as a row of a DataFrame."""
 
 from experiments.core.json_values import JsonObject
 from experiments.reports.listing import status_of
 from experiments.reports.records import Record
 from experiments.runs.result import scores_in
-
-if TYPE_CHECKING:
-    import pandas
 
 
 def row_of(record: Record) -> JsonObject:
@@ -31,9 +25,3 @@ def row_of(record: Record) -> JsonObject:
         **{key: result.get(key) for key in ("step", "best_step", "train_examples_per_second")},
         **record.config,
     }
-
-
-def of_rows(rows: Sequence[JsonObject]) -> "pandas.DataFrame":
-    import pandas
-
-    return pandas.DataFrame(rows)

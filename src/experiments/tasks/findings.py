@@ -22,19 +22,6 @@ class Passage(NamedTuple):
     mark: str = ""  # "gold", "predicted" or "both"
 
 
-class Command(NamedTuple):
-    """In a page's lead, to be copied."""
-
-    text: str
-
-
-class Link(NamedTuple):
-    """A cell of a table."""
-
-    text: str
-    address: str
-
-
 @dataclass(frozen=True)
 class Case:
     """One example, as the reader sees it."""
@@ -97,7 +84,7 @@ def of_text(text: str, **facts: object) -> Case:
 
 def places_of(examples: Sequence[Any]) -> list[JsonObject]:
     """For each example, a fact that says where it is, without the folders that all have in common."""
-    places = [getattr(each, "where", "") for each in examples]
+    places = [getattr(example, "where", "") for example in examples]
     shared = min((place.rpartition("/")[0] for place in places if place), key=len, default="")
     while not all(place.startswith(f"{shared}/") for place in places if place) and shared:
         shared = shared.rpartition("/")[0]
@@ -135,10 +122,10 @@ def by_length(
     groups = np.searchsorted(np.unique(np.quantile(words, [0.2, 0.4, 0.6, 0.8], method="lower")), words)
     rows: list[Sequence[object]] = [("words", "examples", metric.name)]
     for group in np.unique(groups):
-        own = np.flatnonzero(groups == group)
-        score = metric.score([predictions[index] for index in own])
-        least, most = words[own].min(), words[own].max()
-        rows.append((f"{least} to {most}" if least < most else str(least), len(own), score))
+        members = np.flatnonzero(groups == group)
+        score = metric.score([predictions[index] for index in members])
+        least, most = words[members].min(), words[members].max()
+        rows.append((f"{least} to {most}" if least < most else str(least), len(members), score))
     return Section("By length", f"{unit} are grouped by their number of words.", table=rows)
 
 
@@ -152,8 +139,8 @@ def by_group(
     members: dict[str, list[P]] = {}
     for group, prediction in zip(groups, predictions, strict=True):
         members.setdefault(group, []).append(prediction)
-    ordered = sorted(members.items(), key=lambda each: -len(each[1]))
+    ordered = sorted(members.items(), key=lambda pair: -len(pair[1]))
     return [
         (name, "examples", *scores),
-        *((group, len(own), *(score(own) for score in scores.values())) for group, own in ordered),
+        *((group, len(rows), *(score(rows) for score in scores.values())) for group, rows in ordered),
     ]

@@ -1,3 +1,0 @@
-from experiments.reports.run_report import write
-
-__all__ = ["write"]
