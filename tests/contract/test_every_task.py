@@ -1,0 +1,116 @@
+"""The contract, on toy models, for every built-in task and both tasks of docs/extending.md."""
+
+import re
+import sys
+
+import pytest
+
+from experiments.commands import composition
+from experiments.contract.promises import PROMISES, CannotApply
+from experiments.contract.subject import Subject
+
+from support import ROOT, SAMPLES
+from toy_models import write_toy_bert
+
+pytestmark = pytest.mark.slow
+
+# A task that is listed nowhere below must keep every promise, and in `make test`.
+BUILT_IN = sorted(path.stem for path in (ROOT / "conf/task").glob("*.yaml"))
+COMMANDS = {name: f"task={name} data=sample" for name in BUILT_IN} | {
+    "mood": "task=mood data.train={docs}/diary.txt",
+    "capitals": "task=capitals data.train={capitals}/lines.txt",
+    "nq_tables": f"task=nq data.train={SAMPLES}/squad/train.json data.eval={SAMPLES}/squad/dev.json",
+    "multilabel": "task=classify data=sample task.kind=multilabel task.thresholds=tuned tuning=lora",
+    "regression": "task=classify data=sample task.kind=regression task.head=mean",
+}
+# By `model.kind`. An encoder gets the toy BERT.
+TOY_MODELS = {
+    "transformer": "model=transformer_tiny model.layers=1 model.hidden_size=16 model.filter_size=16 "
+    "task.vocab_size=99 task.max_length=48 task.extra_length=4"
+}
+
+ONNX = {"export_onnx", "export_onnx_int8"}
+EXPORTS = {name for name in PROMISES if name.startswith("export_")}
+OF_THE_MODEL = {"loops", "resuming", "reopening", "replicas", "tpu", "neighbours"}
+DEAR = {*EXPORTS, "untidy_report", "untidy_comparison"}
+HEAVY = {
+    "classify": {"export_onnx_int8", "export_saved_model"},
+    "capitals": DEAR - {"untidy_report"} | {"neighbours"},
+    "ner": DEAR | {"neighbours"},
+    "nq": DEAR,
+    "translate": DEAR | {"neighbours"},
+    # These have the model of classify or of nq, and differ in how they read and score rows.
+    **dict.fromkeys(["demo", "glue", "imdb", "mood", "squad"], DEAR | OF_THE_MODEL),
+    **dict.fromkeys(["nq_tables", "multilabel", "regression"], PROMISES.keys()),
+}
+# Sentence vectors are no answers, so that export is exempt for every task.
+CANNOT_APPLY = {
+    "capitals": {"export_huggingface", *ONNX},
+    "nq": {"python", "server", "export_huggingface"},
+    "nq_tables": {"export_huggingface"},
+    "translate": EXPORTS,
+}
+UNCLEANED = "IMDB's <br /> is cleaned in files, and not in what Python or the server is given"
+KNOWN_FAULTS = {("imdb", "python"): UNCLEANED, ("imdb", "server"): UNCLEANED}
+
+
+def cases():
+    for task in COMMANDS:
+        for promise in PROMISES:
+            marks = [pytest.mark.heavy] if promise in HEAVY.get(task, ()) else []
+            if fault := KNOWN_FAULTS.get((task, promise)):
+                marks.append(pytest.mark.xfail(reason=fault, raises=AssertionError, strict=True))
+            yield pytest.param(task, promise, marks=marks, id=f"{task}-{promise}")
+
+
+@pytest.fixture(scope="module")
+def docs(tmp_path_factory):
+    """A folder with the files of docs/extending.md, from which they can be imported."""
+    folder, page = tmp_path_factory.mktemp("docs"), (ROOT / "docs/extending.md").read_text()
+    for name, content in re.findall(r"^`(\S+)`:\n\n```\w*\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        (folder / name).write_text(content)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield folder
+    sys.modules.pop("mood_task", None)
+
+
+@pytest.fixture(scope="module")
+def subject_of(toy, docs, capitals, helper, tmp_path_factory):
+    subjects = {}
+
+    def subject_of(task):
+        if task not in subjects:
+            config_dir = {"mood": docs / "my_conf", "capitals": capitals / "conf"}.get(task)
+            command = COMMANDS[task].format(docs=docs, capitals=capitals).split()
+            kind = composition.compose(command, config_dir and str(config_dir)).model.kind
+            command += TOY_MODELS[kind].split() if kind in TOY_MODELS else toy
+            subjects[task] = Subject(command, config_dir, tmp_path_factory.mktemp(task), helper)
+        return subjects[task]
+
+    return subject_of
+
+
+def test_every_task_of_the_package_has_a_config_and_so_is_checked():
+    modules = (ROOT / "src/experiments/tasks").glob("*/task.py")
+    assert sorted(path.parent.name for path in modules if "\nTASK = " in path.read_text()) == BUILT_IN
+
+
+@pytest.mark.parametrize(("task", "promise"), list(cases()))
+def test_the_promise_is_kept(subject_of, task, promise):
+    subject = subject_of(task)
+    if promise in CANNOT_APPLY.get(task, ()) or promise == "export_sentence_transformers":
+        with pytest.raises(CannotApply):
+            PROMISES[promise](subject)
+    else:
+        PROMISES[promise](subject)
+
+
+@pytest.mark.heavy
+@pytest.mark.xfail(
+    reason="int8 scales its activations by the whole batch", raises=AssertionError, strict=True
+)
+def test_a_model_that_is_wide_enough_to_be_quantized_ignores_a_rows_neighbours(helper, tmp_path):
+    command = ["task=demo", f"model.source={write_toy_bert(tmp_path / 'wide', layers=1, hidden=64)}"]
+    PROMISES["export_onnx_int8"](Subject(command, None, tmp_path, helper))
