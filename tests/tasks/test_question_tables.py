@@ -79,7 +79,7 @@ def test_an_answer_that_is_not_at_its_offset_is_not_moved_to_its_words(toy, tmp_
     task = squad(toy, tmp_path / "t.json")
     assert [each.answers[0][1] for each in examples_of(task)] == [9, 0, -1]
     train = prepared_for(task)["train"]
-    assert (train.examples, sum(train.skipped.values())) == (2, 1)
+    assert (train.examples, sum(train.tally.skipped.values())) == (2, 1)
 
 
 def test_shared_ids_are_named(toy, tmp_path, caplog):

@@ -1,7 +1,7 @@
 """The part of a task that reads files, and what only some readers do."""
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
@@ -10,7 +10,7 @@ from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.source_code import PACKAGE
 from experiments.datasets.examples import Facts, Skipped, Split
-from experiments.datasets.finder import FolderLayout, find_splits, may_be_data
+from experiments.datasets.finder import FolderLayout, find_splits, may_be_data, without_test_labels
 from experiments.readers import archives, hub, json_records, split_files, tables, text
 from experiments.readers.columns import WantedColumns
 from experiments.readers.tables import Row
@@ -34,16 +34,6 @@ class Column(NamedTuple):
     is_verbatim: bool = False  # whether its white space is kept, because offsets point into it
 
 
-class HubSet(NamedTuple):
-    """A public data set on the Hugging Face Hub."""
-
-    repository: str
-    patterns: Mapping[str, str]  # of each split's files
-    instead: str  # what to pass when the Hub cannot be used
-    optional: Collection[str] = ()  # the splits that may be absent
-    make_split: Callable[[str, tuple[str, ...]], Split] = Split
-
-
 class Reader(Generic[S, E]):
     """Finds a task's files, reads rows from them, and makes an example of each row.
 
@@ -53,7 +43,7 @@ class Reader(Generic[S, E]):
 
     id_column = Column("id", ["id"], is_optional=True)
     column_advice = ""  # what to do when a table lacks a column
-    hub_set: HubSet | None = None  # what is read if the command names no data
+    hub_set: hub.HubSet | None = None  # what is read if the command names no data
     takes_extra_splits = False  # whether `oos_test`, in a JSON file of splits, is read with `test`
     sample: ClassVar[str] = ""  # its folder among the built-in samples
     reading_settings: ClassVar[Sequence[str]] = ()  # under which the same files are another data set
@@ -164,10 +154,8 @@ class Reader(Generic[S, E]):
         """The splits to use if the command names no data. `names` has train, eval or test."""
         if not self.hub_set:
             raise UserError("No data was given. Pass data.train=FILE, or try the task with data=sample.")
-        repository, patterns, instead, optional, make_split = self.hub_set
-        wanted = [name for name in patterns if name.split("_")[0] in names]
-        files = hub.download(repository, patterns, wanted, self.config, instead, optional)
-        return [make_split(name, tuple(paths)) for name, paths in files.items()]
+        make_split = Split if self.hub_set.has_test_labels else without_test_labels
+        return list(itertools.starmap(make_split, hub.download(self.hub_set, names, self.config).items()))
 
 
 AnyReader = Reader[Any, Any]

@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from experiments.config.schema import Config
 from experiments.core import fingerprints, storage
@@ -14,19 +15,19 @@ from experiments.core.errors import UserError
 ASK_ABOVE_BYTES = 5e9
 
 
-def download(
-    repository: str,
-    patterns: Mapping[str, str],
-    wanted: Collection[str],
-    config: Config,
-    instead: str,
-    optional: Collection[str],
-) -> dict[str, list[str]]:
-    """Paths of the files that match each `wanted` split's pattern. They are fetched once, into the cache.
+class HubSet(NamedTuple):
+    repository: str
+    patterns: Mapping[str, str]  # of each split's files
+    instead: str  # what to pass when the Hub cannot be used
+    optional: Collection[str] = ()  # the splits that may be absent
+    has_test_labels: bool = True
 
-    `instead` says what to pass when the Hub cannot be used. The `optional` splits may be absent.
-    """
+
+def download(hub_set: HubSet, names: Collection[str], config: Config) -> dict[str, tuple[str, ...]]:
+    """The files of each split that starts with one of `names`. They are fetched once, into the cache."""
     import huggingface_hub as hub
+
+    repository, patterns, instead, optional, _ = hub_set
 
     def fetched(name: str) -> str:
         return storage.join(config.cache, "datasets", repository, name)
@@ -46,7 +47,7 @@ def download(
 
     try:
         published = fingerprints.remembered(config.cache, ["hub listing", repository, patterns], list_files)
-        listing = {split: files for split, files in published.items() if split in wanted}
+        listing = {split: files for split, files in published.items() if split.startswith(tuple(names))}
         sizes = {name: size for files in listing.values() for name, size in files}
         missing = {
             name: size for name, size in sizes.items() if not _is_fetched(fetched(name), size, config.cache)
@@ -61,7 +62,7 @@ def download(
     except Exception as error:  # the Hub's client raises its own errors and those of its HTTP library
         cause = str(error).strip().splitlines()[0][:200] if str(error).strip() else "it gave no reason"
         raise UserError(f"Could not download {repository} from the Hub: {cause}\nPass {instead}.") from error
-    return {split: [fetched(name) for name, _ in files] for split, files in listing.items()}
+    return {split: tuple(fetched(name) for name, _ in files) for split, files in listing.items()}
 
 
 def _is_fetched(path: str, size: int, cache: str) -> bool:

@@ -8,9 +8,10 @@ from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
 from experiments.datasets.finder import FolderLayout, paths_in, without_test_labels
-from experiments.datasets.reader import Column, HubSet
+from experiments.datasets.reader import Column
 from experiments.readers import text
 from experiments.readers.columns import WantedColumns
+from experiments.readers.hub import HubSet
 from experiments.tasks.glue.sets import SETS, GlueSettings
 from experiments.tasks.text_labels import garden_records
 from experiments.tasks.text_labels.reader import TextReader
@@ -38,8 +39,8 @@ class GlueReader(TextReader[GlueSettings]):
             "nyu-mll/glue",
             patterns | ({DIAGNOSTIC: "ax/test-*.parquet"} if name == "mnli" else {}),
             f"data.path=FOLDER, where it holds {glue_set.folder}/train.tsv",
-            [DIAGNOSTIC],
-            Split if name == "mrpc" else without_test_labels,  # only MRPC's test set has real labels there
+            optional=[DIAGNOSTIC],
+            has_test_labels=name == "mrpc",
         )
 
     def wanted_columns(self, split: Split) -> WantedColumns:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from experiments.core import storage
 from experiments.datasets.examples import Skipped, Split
 from experiments.datasets.finder import FolderLayout, all_alike, paths_in
-from experiments.datasets.reader import Column, HubSet
+from experiments.datasets.reader import Column
 from experiments.readers import archives, tables, text
+from experiments.readers.hub import HubSet
 from experiments.readers.tables import Row
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.reader import TextReader

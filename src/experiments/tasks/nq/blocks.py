@@ -90,6 +90,3 @@ def _paragraph(source: str, content: Sequence[Mark]) -> list[PageBlock]:
                 gap = ""
     text = "".join(parts)
     return [PageBlock("P", text, starts[0], ends[-1], starts, ends)] if re.search(r"\w", text) else []
-
-
-Block = PageBlock

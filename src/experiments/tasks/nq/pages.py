@@ -10,7 +10,7 @@ from typing import NamedTuple, TypedDict
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.readers import tables, text
-from experiments.tasks.nq.blocks import Block
+from experiments.tasks.nq.blocks import PageBlock
 from experiments.tasks.qa.questions import Question
 
 SPAN_KEYS = ("start_token", "end_token", "start_byte", "end_byte")
@@ -68,7 +68,7 @@ class Unparsed(NamedTuple):
 class Source(NamedTuple):
     """For each candidate of a user's page, its block, and where its tokens are in that block's text."""
 
-    blocks: list[Block]
+    blocks: list[PageBlock]
     words: list[list[tuple[int, int]]]
 
 

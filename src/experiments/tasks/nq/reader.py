@@ -8,9 +8,10 @@ from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Facts, Split
 from experiments.datasets.finder import FolderLayout
-from experiments.datasets.reader import Column, HubSet, Reader
+from experiments.datasets.reader import Column, Reader
 from experiments.readers import tables, text, tfrecords
 from experiments.readers.columns import folded
+from experiments.readers.hub import HubSet
 from experiments.readers.tables import Row
 from experiments.tasks.nq import own_pages, pages
 from experiments.tasks.nq.own_pages import OwnQuestion
@@ -88,8 +89,6 @@ class NqReader(Reader[NqSettings, Example]):
         return Facts([question.strip(), page], source=page, cells=cells or {})
 
     def example(self, row: Row) -> OwnQuestion:
-        named_page = [cell for header, cell in (row.whole or {}).items() if folded(header) == "page"]
-        row.cells["is_html"] = any(
-            isinstance(cell, str) and cell == row.cells["context"] for cell in named_page
-        )
+        named = {folded(header): cell for header, cell in (row.whole or {}).items() if isinstance(cell, str)}
+        row.cells["is_html"] = named.get("page") == row.cells["context"]
         return OwnQuestion(int(row.cells["id"]), _PageQuestions(self.config).example(row))

@@ -5,8 +5,8 @@ from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Facts
 from experiments.datasets.finder import FolderLayout
-from experiments.datasets.reader import HubSet
 from experiments.readers import tables, text
+from experiments.readers.hub import HubSet
 from experiments.tasks.qa import questions
 from experiments.tasks.qa.questions import Question, QuestionReader
 from experiments.tasks.squad.settings import SquadSettings
