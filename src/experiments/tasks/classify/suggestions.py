@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -20,13 +21,13 @@ from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.extras import RunModel
 from experiments.tasks.protocols import FittedTask
 from experiments.tasks.text_labels import pool
-from experiments.tasks.text_labels.examples import Example, text_of
+from experiments.tasks.text_labels.examples import Example, TextExample, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
 from experiments.tasks.text_labels.fitted_head import LAYER
 from experiments.tasks.text_labels.kinds import Kind
 from experiments.tasks.text_labels.prediction_files import cell
-from experiments.tasks.text_labels.rows import GUESS_COLUMN
-from experiments.tasks.text_labels.vectors import VectorStore
+from experiments.tasks.text_labels.reader import GUESS_COLUMN
+from experiments.tasks.text_labels.vectors import Vectors
 
 ROWS_AT_A_TIME = 8192
 CANDIDATES_A_PICK = 3
@@ -47,12 +48,12 @@ def table(task: EncoderTask[ClassifySettings], fitted: FittedTask, count: int, r
     if not kind.classes:
         raise UserError("mode=suggest needs a confidence, and a model of scores has none.")
     if task.settings.head == "mean":
-        store = VectorStore(task, featurizer, lambda features: run_model("vectors", features)["vectors"])
+        store = Vectors(task, featurizer, partial(run_model, "vectors"))
         kernel, bias = map(task.pretrained_weights().__getitem__, (f"{LAYER}/kernel", f"{LAYER}/bias"))
 
     def read(examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
         if store:
-            vectors = store.vectors_of(examples)
+            vectors = store.of_texts(examples)
             return kind.values(vectors @ kernel + bias), vectors
         with cache.features_of(featurizer, examples, task.config) as features:
             return run_model("outputs", features)["values"], _word_counts(examples)
@@ -74,7 +75,8 @@ def _not_yet_labelled(task: EncoderTask[ClassifySettings]) -> Iterator[pool.Dige
         labelled = list(task.dataset.for_training().values())
     digests = training_rows.digests_seen(task.trained, task.dataset.facts(given))
     seen = () if digests is None else digests.tolist()
-    return pool.examples(task.dataset, dataclasses.replace(given, keeps_columns=True), labelled, seen)
+    rows = pool.examples(task.dataset, dataclasses.replace(given, keeps_columns=True), labelled, seen)
+    return (row for row in rows if isinstance(row[1], TextExample))
 
 
 def _least_sure(rows: Iterator[pool.Digested], read: Reading, kind: Kind, count: int) -> list[Candidate]:

@@ -11,7 +11,6 @@ import numpy as np
 from experiments.core import fingerprints
 from experiments.core.console import log
 from experiments.core.errors import UserError, suggestion
-from experiments.core.escaping import Table
 from experiments.datasets.examples import Split
 from experiments.models.backbone import TrainedHead
 from experiments.readers import tables, tfrecords
@@ -20,7 +19,6 @@ from experiments.runs.stored_backbone import head_of
 from experiments.tasks.classify import plausibility, stated_labels, suggestions
 from experiments.tasks.classify.reader import TableReader
 from experiments.tasks.classify.settings import ClassifySettings
-from experiments.tasks.extras import RunModel
 from experiments.tasks.protocols import FittedTask
 from experiments.tasks.text_labels import prediction_files
 from experiments.tasks.text_labels.examples import Example
@@ -36,6 +34,7 @@ MIN_DEVIATION, MAX_DEVIATION, MAX_DISTANCE = 0.25, 2.5, 3
 
 class Classify(TextClassification[ClassifySettings]):
     Settings = ClassifySettings
+    suggest = suggestions.table
 
     @property
     def reader(self) -> TableReader:
@@ -56,9 +55,6 @@ class Classify(TextClassification[ClassifySettings]):
         """A list of classes decides the first head. A file of them counts as an input."""
         weights, labels = super().weights_fingerprint(), self.settings.labels
         return fingerprints.of_value([weights, labels]) if isinstance(labels, tuple) else weights
-
-    def suggest(self, fitted: FittedTask, count: int, run_model: RunModel) -> Table:
-        return suggestions.table(self, fitted, count, run_model)
 
     def labels_for_scoring(self, path: str, gold: Split) -> Labels:
         """Without a model, the labels are all that occur in either file."""

@@ -1,7 +1,8 @@
 """The stage before training with `task.head=mean`: cached sentence vectors, and the head fitted on them."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,17 @@ import numpy as np
 from experiments.core import fingerprints, source_code
 from experiments.core.console import log
 from experiments.core.errors import UserError, listing
-from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
 from experiments.features import cache
 from experiments.features.features import Features
 from experiments.runs import training_rows
 from experiments.tasks.protocols import Estimate, Forward, Start
-from experiments.tasks.text_labels import pool, vectors
+from experiments.tasks.text_labels import pool
 from experiments.tasks.text_labels.examples import Example
 from experiments.tasks.text_labels.head_fitting import FittedHead, HeadFitting
 from experiments.tasks.text_labels.linear import Linear
 from experiments.tasks.text_labels.problem import FOLDS, MAX_ROWS, Problem
+from experiments.tasks.text_labels.vectors import Vectors
 
 MAX_UNLABELLED = 20_000
 LAYER = "head/mean/classifier"
@@ -27,14 +28,8 @@ LAYER = "head/mean/classifier"
 
 def start(problem: Problem, prepared: Mapping[str, Features], model: Any, forward: Forward) -> Start:
     task, splits, config = problem.task, problem.splits, problem.task.config
-
-    def encode(features: Features) -> np.ndarray:
-        return forward(model.vectors, features)["vectors"]
-
-    # Only a run that is one round of many has a store: a stored vector may differ from a new one by rounding.
-    is_a_round = config.data.unlabelled or getattr(task.reader, "learns_without_rows", False)
-    store = vectors.VectorStore(task, problem.featurizer, encode) if is_a_round else None
-    with_vectors = vectors.SplitVectors(task, problem.featurizer, encode, forward.precision, store).added_to
+    vectors = Vectors(task, problem.featurizer, partial(forward, model.vectors))
+    with_vectors = partial(vectors.added_to, precision=forward.precision)
     features = dict(prepared)
     if config.tuning.method == "frozen" or not config.trainer.trains:
         for name in prepared.keys() & splits.keys():
@@ -47,12 +42,12 @@ def start(problem: Problem, prepared: Mapping[str, Features], model: Any, forwar
         log.info(f"Fitting the head on a sample of {MAX_ROWS:,} of the {len(train):,} rows.")
         train = cache.prepare(task.dataset, problem.featurizer, {"train": split})["train"]
     texts = _unlabelled(problem)
-    unlabelled = store.vectors_of(texts) if store and texts else None
+    unlabelled = vectors.of_texts(texts) if texts else None
     weights, estimate = _fit(problem, with_vectors(train, split), split, unlabelled, "eval" not in features)
     if not (train.keys >= 0).any():
         del features["train"]
-    if store:
-        log.info(f"Encoded {store.encoded:,} new texts.")
+    if vectors.is_by_text:
+        log.info(f"Encoded {vectors.encoded:,} new texts.")
     digests = training_rows.packed(task.reader.describe(example).digest for example in texts)
     return Start(features, weights, estimate, {training_rows.UNLABELLED: digests} if texts else {})
 
@@ -109,7 +104,7 @@ def _solved(
 ) -> FittedHead:
     """The cache in `folder` keeps it under the content of every other argument."""
 
-    def solve() -> JsonObject:
+    def solve() -> list[Any]:
         import sklearn.linear_model  # noqa: F401  # loads the libraries whose threads are limited
         from threadpoolctl import threadpool_limits
 
@@ -118,22 +113,15 @@ def _solved(
             head = fitting.fitted(with_logits) if has_rows else fitting.nearest_mean()
             head = head if unlabelled is None else fitting.with_pool(head, unlabelled)
         arrays = [*head.layer, head.logits if with_logits else ()]
-        packed = [base64.b64encode(np.array(array).tobytes()).decode() for array in arrays]
-        return {"arrays": packed, "strength": head.strength, "verdict": head.verdict}
+        encoded = [base64.b64encode(np.array(part).tobytes()).decode() for part in arrays]
+        return [head.strength, head.verdict, *encoded]
 
-    inputs: Sequence[Any] = (
-        fitting.vectors,
-        fitting.targets,
-        fitting.folds,
-        () if unlabelled is None else unlabelled,
-    )
+    inputs = [fitting.vectors, fitting.targets, fitting.folds, () if unlabelled is None else unlabelled]
     key = [fingerprints.of_bytes(np.array(array).tobytes()) for array in inputs]
     key += [repr((fitting.kind, has_rows, with_logits)), source_code.of_modules([__name__])]
-    solved = fingerprints.remembered(folder, key, solve)
+    strength, verdict, *packed = fingerprints.remembered(folder, key, solve)
+    shape = (-1, len(fitting.kind.labels.names))
     kernel, bias, logits = (
-        np.frombuffer(base64.b64decode(text), np.float32).reshape(-1, len(fitting.kind.labels.names))
-        for text in solved["arrays"]
+        np.frombuffer(base64.b64decode(part), np.float32).reshape(shape) for part in packed
     )
-    return FittedHead(
-        Linear(kernel, bias[0]), solved["strength"], logits if with_logits else None, solved["verdict"]
-    )
+    return FittedHead(Linear(kernel, bias[0]), strength, logits if with_logits else None, verdict)

@@ -30,7 +30,7 @@ class Kind(ABC):
     weights: Weights = None  # of the classes, in training
 
     key: ClassVar[str]  # under which a prediction has its answer
-    known_metrics: ClassVar[Mapping[str, metrics.Definition]]  # `task=classify` reports the first three
+    known_metrics: ClassVar[Mapping[str, metrics.Statistics]]  # `task=classify` reports the first three
     is_exclusive: ClassVar[bool] = False  # whether a row has exactly one class
 
     @property
@@ -45,7 +45,7 @@ class Kind(ABC):
     def gold_of(self, example: Example) -> Gold | None:
         return None if example.label is None else self.gold(example.label, example.where)
 
-    def parsed(self, cell: Cell, where: str) -> Gold:
+    def parsed(self, cell: Cell, where: str) -> str | list[str]:
         """A cell in a file of predictions, as such a label."""
         return str(cell)
 
@@ -53,8 +53,8 @@ class Kind(ABC):
     def targets(self, gold: Any) -> list[float]:
         """What the model learns. Zeros for None."""
 
-    @abstractmethod
-    def names_in(self, answer: Any) -> list[str]: ...
+    def names_in(self, answer: Any) -> list[str]:
+        return []
 
     @abstractmethod
     def values(self, logits: np.ndarray) -> np.ndarray:
@@ -79,8 +79,8 @@ class Kind(ABC):
         gold, predicted = (self.array([row.get(key) for row in predictions]) for key in ("gold", self.key))
         return gold, predicted
 
-    @abstractmethod
-    def confidence(self, prediction: ClassPrediction) -> float | None: ...
+    def confidence(self, prediction: ClassPrediction) -> float | None:
+        return None
 
     def best_thresholds(self, probabilities: np.ndarray, gold: np.ndarray) -> list[float] | None:
         """Those that suit these rows, if it has any."""
@@ -162,9 +162,8 @@ class ClassOrNone(OneClass):
 
     def sureness(self, prediction: ClassPrediction) -> float:
         """The probability of the likeliest real class."""
-        return max(
-            chance for name, chance in prediction["probabilities"].items() if name != self.labels.no_class
-        )
+        chances = prediction["probabilities"].items()
+        return max(chance for name, chance in chances if name != self.labels.no_class)
 
     def confidence(self, prediction: ClassPrediction) -> float:
         sureness = self.sureness(prediction)
@@ -175,9 +174,8 @@ class ClassOrNone(OneClass):
         return [threshold * (name != self.labels.no_class) for name in self.classes]
 
     def details(self, predictions: Sequence[ClassPrediction]) -> dict[str, float]:
-        gold, predicted = self.gold_and_predicted(predictions)
         sureness = [self.sureness(row) for row in predictions if "probabilities" in row]
-        return metrics.of_refusals(gold, predicted, self.none, sureness)
+        return metrics.of_refusals(*self.gold_and_predicted(predictions), self.none, sureness)
 
 
 class SeveralLabels(Kind):
@@ -185,12 +183,10 @@ class SeveralLabels(Kind):
     known_metrics = metrics.OF_LABELS
 
     def gold(self, label: Gold, where: str) -> Gold:
-        numbers = {
-            self.labels.index(name, where) for name in (label if isinstance(label, list) else [str(label)])
-        }
-        return [self.classes[number] for number in sorted(numbers)]
+        names = label if isinstance(label, list) else [str(label)]
+        return [self.classes[number] for number in sorted({self.labels.index(name, where) for name in names})]
 
-    def parsed(self, cell: Cell, where: str) -> Gold:
+    def parsed(self, cell: Cell, where: str) -> str | list[str]:
         return split_labels(cell, None, where)
 
     def targets(self, gold: list[str] | None) -> list[float]:
@@ -206,11 +202,8 @@ class SeveralLabels(Kind):
         return np.logaddexp(0, np.where(targets > 0, -logits, logits)).mean(axis=-1)
 
     def answer(self, values: np.ndarray) -> ClassPrediction:
-        applies = values.astype(float).round(7) >= (self.thresholds or 0.5)
-        return {
-            "labels": list(compress(self.classes, applies.tolist())),
-            "probabilities": self._probabilities(values),
-        }
+        applying = compress(self.classes, values.astype(float).round(7) >= (self.thresholds or 0.5))
+        return {"labels": list(applying), "probabilities": self._probabilities(values)}
 
     def array(self, answers: Sequence[list[str]]) -> np.ndarray:
         applies = np.zeros((len(answers), len(self.classes)), bool)
@@ -254,9 +247,6 @@ class Score(Kind):
     def targets(self, gold: float | None) -> list[float]:
         return [0 if gold is None else (gold - self.labels.mean) / self.labels.deviation]
 
-    def names_in(self, answer: float) -> list[str]:
-        return []
-
     def values(self, logits: np.ndarray) -> np.ndarray:
         return logits
 
@@ -268,9 +258,6 @@ class Score(Kind):
 
     def array(self, answers: Sequence[float]) -> np.ndarray:
         return np.array(answers, float)
-
-    def confidence(self, prediction: ClassPrediction) -> None:
-        return None
 
     def constants(self, gold: Sequence[float]) -> Iterator[Gold]:
         yield float(np.mean(gold))

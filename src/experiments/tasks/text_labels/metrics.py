@@ -1,17 +1,12 @@
 """Metrics of classes, of several labels, and of scores."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from experiments.core.escaping import Table
 from experiments.core.metrics import ExampleStatistics, ratio
-from experiments.tasks.text_labels.examples import ClassPrediction
-from experiments.tasks.text_labels.labels import Labels
 
-MAX_MATRIX_CLASSES = 30
+Statistics = Callable[[np.ndarray, np.ndarray], ExampleStatistics]  # of the gold and the predicted
 USUAL_REFUSALS = 0.03
 THRESHOLDS = np.array([1, 2, *range(5, 100, 5)]) / 100  # finer ones would fit the noise of rare labels
 
@@ -22,7 +17,7 @@ def _accuracy(gold: np.ndarray, predicted: np.ndarray) -> ExampleStatistics:
     return ExampleStatistics("mean", is_right.astype(np.int8))
 
 
-def _of_both(formula: str) -> Callable[[np.ndarray, np.ndarray], ExampleStatistics]:
+def _of_both(formula: str) -> Statistics:
     return lambda gold, predicted: ExampleStatistics(formula, np.stack([gold, predicted], axis=1))
 
 
@@ -39,13 +34,12 @@ def _spearman(gold: np.ndarray, predicted: np.ndarray) -> ExampleStatistics:
 def _mean_f1_of_labels(gold: np.ndarray, predicted: np.ndarray) -> ExampleStatistics:
     """A label that is neither present nor predicted does not count, unless that holds for all."""
     occurs = (gold | predicted).any(axis=0) | ~(gold | predicted).any()
-    return ExampleStatistics(
-        "mean_f1", np.hstack([each[:, occurs] for each in (gold & predicted, gold, predicted)])
-    )
+    columns = [part[:, occurs] for part in (gold & predicted, gold, predicted)]
+    return ExampleStatistics("mean_f1", np.hstack(columns))
 
 
 def _micro_f1(gold: np.ndarray, predicted: np.ndarray) -> ExampleStatistics:
-    counts = [each.sum(axis=1) for each in (gold & predicted, gold, predicted)]
+    counts = [part.sum(axis=1) for part in (gold & predicted, gold, predicted)]
     return ExampleStatistics("mean_f1", np.stack(counts, axis=1))
 
 
@@ -53,66 +47,38 @@ def _f1_of_second_class(gold: np.ndarray, predicted: np.ndarray) -> ExampleStati
     return _mean_f1_of_labels(gold[:, None] == 1, predicted[:, None] == 1)
 
 
-class Definition(NamedTuple):
-    statistics: Callable[[np.ndarray, np.ndarray], ExampleStatistics]
-    lower_is_better: bool = False
-
-
-OF_NUMBERS = {
-    "pearson": Definition(_of_both("pearson")),
-    "spearman": Definition(_spearman),
-    "mse": Definition(_squared_error, lower_is_better=True),
-}
+LOWER_IS_BETTER = {_squared_error}
+OF_NUMBERS = {"pearson": _of_both("pearson"), "spearman": _spearman, "mse": _squared_error}
 OF_CLASSES = {
-    "macro_f1": Definition(_of_both("macro_f1")),
-    "accuracy": Definition(_accuracy),
-    "matthews": Definition(_of_both("matthews")),
-    "f1": Definition(_f1_of_second_class),
+    "macro_f1": _of_both("macro_f1"),
+    "accuracy": _accuracy,
+    "matthews": _of_both("matthews"),
+    "f1": _f1_of_second_class,
     **OF_NUMBERS,  # for classes that have an order
 }
-OF_LABELS = {
-    "macro_f1": Definition(_mean_f1_of_labels),
-    "accuracy": Definition(_accuracy),
-    "micro_f1": Definition(_micro_f1),
-}
+OF_LABELS = {"macro_f1": _mean_f1_of_labels, "accuracy": _accuracy, "micro_f1": _micro_f1}
 
 
-def per_class(gold: np.ndarray, predicted: np.ndarray, labels: Labels) -> dict[str, dict[str, float]]:
+def per_class(gold: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> dict[str, dict[str, float]]:
     if gold.ndim == 1:
-        hits, support, chosen = (
-            np.bincount(x, minlength=len(labels.names)) for x in (gold[gold == predicted], gold, predicted)
-        )
+        parts = (gold[gold == predicted], gold, predicted)
+        hits, support, chosen = (np.bincount(part, minlength=len(names)) for part in parts)
     else:
-        hits, support, chosen = (x.sum(axis=0) for x in (gold & predicted, gold, predicted))
+        hits, support, chosen = (part.sum(axis=0) for part in (gold & predicted, gold, predicted))
     figures = {
         "precision": ratio(hits, chosen),
         "recall": ratio(hits, support),
         "f1": ratio(2 * hits, support + chosen),
         "examples": support,
     }
-    return {
-        name: {key: each[index].item() for key, each in figures.items()}
-        for index, name in enumerate(labels.names)
-    }
-
-
-def confusion_matrix(predictions: Sequence[ClassPrediction], labels: Labels) -> Table:
-    """With too many classes for a matrix, the commonest confusions."""
-    pairs = Counter((p["gold"], p["label"]) for p in predictions)
-    if len(labels.names) > MAX_MATRIX_CLASSES:
-        wrong = [[gold, label, count] for (gold, label), count in pairs.most_common() if gold != label]
-        return [["gold", "predicted", "examples"], *wrong[:MAX_MATRIX_CLASSES]]
-    rows = [[gold, *(pairs[gold, label] for label in labels.names)] for gold in labels.names]
-    return [["gold ↓ predicted →", *labels.names], *rows]
+    return {name: {key: figures[key][index].item() for key in figures} for index, name in enumerate(names)}
 
 
 def best_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
     """The one with the best F1 for one label. It is 0.5 for a label that no example has."""
-    f1 = [
-        ratio(2 * (chosen & gold).sum(), chosen.sum() + gold.sum())
-        for chosen in probabilities >= THRESHOLDS[:, None]
-    ]
-    best = THRESHOLDS[np.array(f1) == max(f1)] if gold.any() else np.array([0.5])
+    chosen = probabilities >= THRESHOLDS[:, None]
+    f1 = ratio(2 * (chosen & gold).sum(axis=1), chosen.sum(axis=1) + gold.sum())
+    best = THRESHOLDS[f1 == f1.max()] if gold.any() else np.array([0.5])
     return float(best[np.abs(best - 0.5).argmin()])
 
 
@@ -121,11 +87,9 @@ def best_refusal(probabilities: np.ndarray, gold: np.ndarray, none: int) -> floa
 
     Without any such row, refusing can only lose, so a usual share is refused.
     """
-    is_answered = probabilities.argmax(axis=1) != none
-    order = np.argsort(probabilities.max(axis=1)[is_answered], kind="stable")
-    sure, answers, right = (
-        each[is_answered][order] for each in (probabilities.max(1), probabilities.argmax(1), gold)
-    )
+    sure, answers = probabilities.max(axis=1), probabilities.argmax(axis=1)
+    order = np.flatnonzero(answers != none)[np.argsort(sure[answers != none], kind="stable")]
+    sure, answers, right = sure[order], answers[order], gold[order]
     edges = np.concatenate([[0], sure, [1]])
     if not (gold == none).any():
         refused = int(USUAL_REFUSALS * len(sure))
@@ -144,7 +108,7 @@ def of_refusals(
 
     has_class = gold != none
     sides = {"in_class_accuracy": has_class, "no_class_recall": ~has_class}
-    found = {name: float((gold == predicted)[rows].mean()) for name, rows in sides.items() if rows.any()}
-    if len(found) == len(sides) and sureness:
-        found["no_class_auroc"] = float(roc_auc_score(has_class, sureness))
-    return found
+    scores = {name: float((gold == predicted)[rows].mean()) for name, rows in sides.items() if rows.any()}
+    if len(scores) == len(sides) and sureness:
+        scores["no_class_auroc"] = float(roc_auc_score(has_class, sureness))
+    return scores

@@ -10,7 +10,7 @@ from experiments.config.schema import DataConfig
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Keyed, Skipped
 from experiments.readers import tables
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 from experiments.tasks.file_formats import FileFormat, delimited
 from experiments.tasks.text_labels.examples import ClassPrediction, Example, Gold
 from experiments.tasks.text_labels.kinds import Kind
@@ -32,7 +32,7 @@ def table(kind: Kind, with_gold: bool) -> FileFormat[ClassPrediction]:
 
 def rows_of(path: str, headers: Sequence[str], data: DataConfig) -> list[tables.Row]:
     """A file of predictions has a header of its own, whatever the data's files lack."""
-    columns = Columns({"value": [*headers, "prediction"]}, {"id": ["id", "index"]})
+    columns = WantedColumns({"value": [*headers, "prediction"]}, {"id": ["id", "index"]})
     return list(tables.read(path, columns, dataclasses.replace(data, columns=None, escape=None)))
 
 
@@ -46,9 +46,7 @@ def with_gold(
 
     def answer(row: tables.Row) -> Gold:
         label = kind.parsed(row.cells["value"], row.where)
-        return kind.gold(
-            list(map(unescaped, label)) if isinstance(label, list) else unescaped(str(label)), row.where
-        )
+        return kind.gold([*map(unescaped, label)] if isinstance(label, list) else unescaped(label), row.where)
 
     examples = [row.example if isinstance(row, Keyed) else None for row in gold]
     ids = [example and example.id.removeprefix("'") for example in examples]
@@ -62,32 +60,19 @@ def _matched(path: str, rows: Sequence[tables.Row], ids: Sequence[str | None]) -
 
     Rows that share an id go in their order, and so do all rows if the file has no ids.
     """
-    wanted = Counter(name for name in ids if name is not None)
     given = [str(row.cells.get("id", "")).removeprefix("'") for row in rows]
-    # Where the gold's ids tell its rows apart, the file must use them. Otherwise it may number its rows.
-    has_ids = any("id" in row.cells for row in rows) and (
-        len(wanted) == wanted.total() or {*wanted} <= {*given}
-    )
-    if len(rows) == len(ids) and not (
-        has_ids and any(a not in (None, b) for a, b in zip(ids, given, strict=True))
-    ):
+    wanted = Counter(name for name in ids if name is not None)
+    # Where the gold's ids do not tell its rows apart, the file may have numbered them instead.
+    is_numbered = len(wanted) < wanted.total() and not wanted.keys() <= set(given)
+    if is_numbered or not any("id" in row.cells for row in rows):
+        given, ids, wanted = [""] * len(rows), [name and "" for name in ids], Counter({"": wanted.total()})
+    if len(rows) == len(ids) and all(ours in (None, theirs) for ours, theirs in zip(ids, given, strict=True)):
         return [row for row, name in zip(rows, ids, strict=True) if name is not None]
-    if not has_ids:
-        if len(rows) != wanted.total():
-            raise UserError(
-                f"{path} has {len(rows):,} predictions, and the gold has {wanted.total():,} examples."
-            )
-        return list(rows)
     by_id: dict[str, deque[tables.Row]] = defaultdict(deque)
     for name, row in zip(given, rows, strict=True):
         by_id[name].append(row)
-    if missing := [name for name in wanted if name not in by_id]:
-        raise UserError(
-            f"{path}: no prediction for {len(missing):,} examples, the first with the id {missing[0]}."
-        )
     for name, count in wanted.items():
-        if len(by_id[name]) != count:
-            raise UserError(
-                f"{path} has {len(by_id[name]):,} rows with the id {name!r}, and the gold has {count:,}."
-            )
+        if (answers := len(by_id[name])) != count:
+            which = f" with the id {name!r}" if any(given) else ""
+            raise UserError(f"{path} has {answers:,} predictions{which}, and the gold has {count:,}.")
     return [by_id[name].popleft() for name in ids if name is not None]

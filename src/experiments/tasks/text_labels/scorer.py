@@ -21,7 +21,7 @@ from experiments.tasks.text_labels import metrics, prediction_files
 from experiments.tasks.text_labels.examples import ClassPrediction
 from experiments.tasks.text_labels.kinds import Kind
 
-MAX_CURVES, MAX_PICTURED_CLASSES = 30, 200
+MAX_CURVES, MAX_MATRIX_CLASSES, MAX_PICTURED_CLASSES = 30, 30, 200
 ENOUGH_TO_MISS = 3  # examples of a class, below which never predicting it may be chance
 SUGGESTED = {
     "rows picked by mode=suggest": "Some of these rows were picked by mode=suggest for being hard, "
@@ -60,9 +60,9 @@ class ClassScorer(Scorer[ClassPrediction]):
                 f"The task's metric {name!r} is not known.{suggestion(name, known)} "
                 f"For {self.labels.kind} there are {', '.join(known)}, or give a `Metric` of your own."
             )
-        statistics, lower_is_better = known[name]
+        statistics, arrays = known[name], self.kind.gold_and_predicted
         return Metric.resampled(
-            name, lambda rows: statistics(*self.kind.gold_and_predicted(rows)), lower_is_better
+            name, lambda rows: statistics(*arrays(rows)), statistics in metrics.LOWER_IS_BETTER
         )
 
     def other_metric(self, name: str) -> Metric[ClassPrediction] | None:
@@ -80,12 +80,11 @@ class ClassScorer(Scorer[ClassPrediction]):
             return None
         scorer = copy.copy(self)
         scorer.kind = dataclasses.replace(self.kind, thresholds=thresholds)
-        return Tuned(
-            scorer, lambda old: old | scorer.kind.answer(_probabilities([old])[0]), {"thresholds": thresholds}
-        )
+        answer = scorer.kind.answer
+        return Tuned(scorer, lambda old: old | answer(_probabilities([old])[0]), {"thresholds": thresholds})
 
     def per_class(self, predictions: Sequence[ClassPrediction]) -> dict[str, dict[str, float]]:
-        return metrics.per_class(*self.kind.gold_and_predicted(predictions), self.labels)
+        return metrics.per_class(*self.kind.gold_and_predicted(predictions), self.labels.names)
 
     def score(self, predictions: Sequence[ClassPrediction]) -> Scores:
         per_class = {"per_class": self.per_class(predictions)} if self._per_class else {}
@@ -99,27 +98,26 @@ class ClassScorer(Scorer[ClassPrediction]):
     def illustrations(
         self, predictions: Sequence[ClassPrediction], is_final: bool
     ) -> Mapping[str, Table | Picture]:
-        pictures = self._pictures(predictions) if is_final else {}
-        if not self.kind.is_exclusive:
-            return pictures
-        return {"confusion_matrix": metrics.confusion_matrix(predictions, self.labels), **pictures}
-
-    def _pictures(self, predictions: Sequence[ClassPrediction]) -> Mapping[str, Picture]:
-        if not (names := self.kind.classes):
-            return {}
-        probabilities = _probabilities(predictions)
-        gold, predicted = self.kind.gold_and_predicted(predictions)
-        is_gold = gold if gold.ndim == 2 else gold[:, None] == np.arange(len(names))
-        pictures: dict[str, Picture] = {
-            "precision_recall": PrecisionRecall(is_gold.ravel(), probabilities.ravel())
-        }
-        for index in np.argsort(-is_gold.sum(axis=0), kind="stable")[:MAX_CURVES].tolist():
-            tag = re.sub(r"[^\w-]+", "_", f"{index}_{names[index]}")
-            pictures[f"precision_recall/{tag}"] = PrecisionRecall(is_gold[:, index], probabilities[:, index])
-        if gold.ndim == 1 and len(names) <= MAX_PICTURED_CLASSES:
-            counts = np.bincount(gold * len(names) + predicted, minlength=len(names) ** 2)
-            pictures["confusion_picture"] = ConfusionMatrix(names, counts.reshape(len(names), -1))
-        return pictures
+        names, shown = self.kind.classes, dict[str, Table | Picture]()
+        if self.kind.is_exclusive:
+            pairs = Counter((row["gold"], row["label"]) for row in predictions)
+            if len(names) <= MAX_MATRIX_CLASSES:
+                rows = [[gold, *(pairs[gold, label] for label in names)] for gold in names]
+                shown["confusion_matrix"] = [["gold ↓ predicted →", *names], *rows]
+            else:  # only the commonest confusions
+                rows = [[gold, label, count] for (gold, label), count in pairs.most_common() if gold != label]
+                shown["confusion_matrix"] = [["gold", "predicted", "examples"], *rows[:MAX_MATRIX_CLASSES]]
+            if is_final and len(names) <= MAX_PICTURED_CLASSES:
+                counts = np.array([[pairs[gold, label] for label in names] for gold in names])
+                shown["confusion_picture"] = ConfusionMatrix(names, counts)
+        if is_final and names:
+            probabilities, (gold, _) = _probabilities(predictions), self.kind.gold_and_predicted(predictions)
+            is_gold = gold if gold.ndim == 2 else gold[:, None] == np.arange(len(names))
+            shown["precision_recall"] = PrecisionRecall(is_gold.ravel(), probabilities.ravel())
+            for index in np.argsort(-is_gold.sum(axis=0), kind="stable")[:MAX_CURVES].tolist():
+                tag = re.sub(r"[^\w-]+", "_", f"{index}_{names[index]}")
+                shown[f"precision_recall/{tag}"] = PrecisionRecall(is_gold[:, index], probabilities[:, index])
+        return shown
 
     def confidence(self, prediction: ClassPrediction) -> float | None:
         return self.kind.confidence(prediction)

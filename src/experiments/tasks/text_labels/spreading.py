@@ -49,9 +49,9 @@ def guesses(graph: Any, known: np.ndarray, logits: np.ndarray) -> tuple[np.ndarr
     joined = _normalized(np.sqrt((from_rows + 1e-12) * from_head))
     classes = joined.argmax(axis=1)
     rows = []
-    for own in np.unique(classes):
-        members = np.flatnonzero(classes == own)
-        rows.append(members[np.argsort(-joined[members, own])[: int(np.ceil(KEPT_SHARE * len(members)))]])
+    for number in np.unique(classes):
+        members = np.flatnonzero(classes == number)
+        rows.append(members[np.argsort(-joined[members, number])[: int(np.ceil(KEPT_SHARE * len(members)))]])
     kept = np.sort(np.concatenate(rows))
     return kept, present[classes[kept]]
 

@@ -104,14 +104,10 @@ class TextClassification(EncoderTask[C]):
         featurizer = TextFeaturizer(self.backbone, settings, kind, takes_pairs, pooling.prompt)
         problem = Problem(self, splits, featurizer, self.scorer(kind))
         has_start = has_mean_head and "train" in splits and not self.trained
+        first_weights = partial(self._initial_weights, labels, head)
         return FittedTask(
             featurizer,
-            ModelBuilder(
-                self.backbone.name,
-                lambda: self._initial_weights(labels, head),
-                build,
-                self.backbone.assets(head),
-            ),
+            ModelBuilder(self.backbone.name, first_weights, build, self.backbone.assets(head)),
             problem.scorer,
             dataclasses.replace(serving, max_length=settings.eval_length),
             partial(fitted_head.start, problem) if has_start else None,

@@ -6,8 +6,8 @@ import os
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import platformdirs
@@ -19,65 +19,89 @@ from experiments.features.features import Features
 from experiments.features.layout import Field
 from experiments.models.sentences import Sentences
 from experiments.tasks.encoder_task import EncoderTask
+from experiments.tasks.protocols import Outputs
 from experiments.tasks.text_labels.examples import Example, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
+from experiments.tasks.text_labels.reader import TextReader
 
-Encode = Callable[[Features], np.ndarray]
 DIGESTS = ".digests.npy"  # is written after the vectors that it lists
 VECTORS = ".vectors.npy"
 ENCODING = ("experiments.tasks.text_labels.model", "experiments.inference.packed_runner")  # run the encoder
 
 
-def _key(task: EncoderTask[Any], *content: object) -> str:
-    """`content` names the weights, the tokens and the precision. The seed counts where weights are random."""
-    config = task.config
-    is_random = not task.trained and (config.tuning.method == "adapter" or not task.backbone.files)
-    encoder = [vars(task.backbone.architecture), vars(config.tuning), config.seed if is_random else None]
-    return fingerprints.of_value([content, encoder, source_code.of_modules([__name__, *ENCODING])])
+class Vectors:
+    """Of the task's encoder as it is now. `run_encoder` gives new ones under the key `vectors`."""
 
+    def __init__(
+        self, task: EncoderTask[Any], featurizer: TextFeaturizer, run_encoder: Callable[[Features], Outputs]
+    ) -> None:
+        self._task, self._featurizer, self._run_encoder = task, featurizer, run_encoder
+        self._width = Sentences.of(task.backbone.architecture).size(task.backbone.architecture)
+        # Only a run that is one round of many stores them by text, as they differ from new ones by rounding.
+        reader = cast(TextReader[Any], task.reader)
+        self.is_by_text = bool(task.config.data.unlabelled or reader.learns_without_rows)
+        self.encoded = 0  # texts so far
 
-def _width(task: EncoderTask[Any]) -> int:
-    return Sentences.of(task.backbone.architecture).size(task.backbone.architecture)
+    def added_to(self, features: Features, split: Split, precision: str) -> Features:
+        def compute() -> np.ndarray:
+            """A part of a file takes its vectors from the whole, so that all folds share one pass."""
+            if self.is_by_text:
+                return self.of_texts(self._examples(features, split))
+            if split.share == "all" or split.limit or task.settings.eval_length != task.settings.max_length:
+                return self._run_encoder(features)["vectors"]
+            whole_split = dataclasses.replace(split, name="train", share="all")
+            whole = cache.prepare(task.dataset, self._featurizer, {"train": whole_split})["train"]
+            # By text, so that rows with the same text get the same vector, however each was rounded.
+            rows = {text_of(example): row for row, example in enumerate(self._examples(whole, whole_split))}
+            vectors = self.added_to(whole, whole_split, precision).field("vectors")
+            return vectors[[rows[text_of(example)] for example in self._examples(features, split)]]
 
+        task, field = self._task, Field("vectors", "float32", self._width, is_derived=True)
+        key = self._key(task.weights_fingerprint(), storage.name(features.folder), precision)
+        folder = storage.join(task.config.cache, "features", key)
+        return preparation.with_field(features, field, folder, compute)
 
-class VectorStore:
-    """For the encoder as it is now. A run that has not changed it shares the store of its source.
+    def _examples(self, features: Features, split: Split) -> list[Example]:
+        read, synthetic = self._task.dataset.by_key(split), self._featurizer.added_examples()
+        return [read[key] if key >= 0 else synthetic[-key - 1] for key in features.keys.tolist()]
 
-    Only the digests stay in memory. Vectors are mapped from their files, which must be local for that.
-    """
+    def _key(self, *content: object) -> str:
+        """`content` names the weights, the tokens and the precision. The seed counts for random weights."""
+        config, backbone = self._task.config, self._task.backbone
+        is_random = not self._task.trained and (config.tuning.method == "adapter" or not backbone.files)
+        encoder = [vars(backbone.architecture), vars(config.tuning), config.seed if is_random else None]
+        return fingerprints.of_value([content, encoder, source_code.of_modules([__name__, *ENCODING])])
 
-    def __init__(self, task: EncoderTask[Any], featurizer: TextFeaturizer, encode: Encode) -> None:
+    @cached_property
+    def _store(self) -> str:
+        """A run that has not changed the encoder shares its source's folder. It is local, to be mapped."""
+        config = self._task.config
         weights = [
             fingerprints.of_bytes(np.ascontiguousarray(value).tobytes())
-            for name, value in sorted(task.pretrained_weights().items())
+            for name, value in sorted(self._task.pretrained_weights().items())
             if not name.startswith(("head/", "pooler/"))
         ]
-        config = task.config
         root = platformdirs.user_cache_dir("experiments") if storage.is_remote(config.cache) else config.cache
-        key = _key(task, weights, featurizer.token_fingerprint, config.trainer.precision)
-        self._folder = os.path.join(root, "vectors", key)
-        self._task, self._featurizer, self._encode = task, featurizer, encode
-        self._parts: dict[str, np.ndarray] = {}  # each file's digests, in rising order
-        self.encoded = 0  # texts so far
-        for name in sorted(storage.children(self._folder)):
-            with suppress(OSError, ValueError, EOFError):
-                if name.endswith(DIGESTS):
-                    self._parts[name.removesuffix(DIGESTS)] = np.load(os.path.join(self._folder, name))
+        key = self._key(weights, self._featurizer.token_fingerprint, config.trainer.precision)
+        return os.path.join(root, "vectors", key)
 
-    def vectors_of(self, examples: Sequence[Example]) -> np.ndarray:
+    def of_texts(self, examples: Sequence[Example]) -> np.ndarray:
+        """Encodes only the texts that the store lacks."""
         wanted = np.array([digest_of(text_of(example)) for example in examples], np.int64)
         digests, firsts, places = np.unique(wanted, return_index=True, return_inverse=True)
-        vectors = np.zeros((len(digests), _width(self._task)), np.float32)
-        for name, known in self._parts.items():
-            rows = np.minimum(np.searchsorted(known, digests), len(known) - 1)
-            if (hits := known[rows] == digests).any():
-                with suppress(OSError, ValueError, EOFError, IndexError):
-                    stored = np.load(os.path.join(self._folder, name + VECTORS), mmap_mode="r")[rows[hits]]
+        vectors = np.zeros((len(digests), self._width), np.float32)
+        for name in sorted(name for name in storage.children(self._store) if name.endswith(DIGESTS)):
+            with suppress(OSError, ValueError, EOFError, IndexError):
+                known = np.load(os.path.join(self._store, name), mmap_mode="r")  # in rising order
+                rows = np.minimum(np.searchsorted(known, digests), len(known) - 1)
+                if (hits := known[rows] == digests).any():
+                    path = os.path.join(self._store, name.replace(DIGESTS, VECTORS))
+                    stored = np.load(path, mmap_mode="r")[rows[hits]]
                     vectors[np.flatnonzero(hits)[_are_whole(stored)]] = stored[_are_whole(stored)]
         if (missing := ~_are_whole(vectors)).any():
             new = [examples[index]._replace(label=None) for index in firsts[missing]]
             with cache.features_of(self._featurizer, new, self._task.config) as features:
-                vectors[missing] = self._encode(features)
+                vectors[missing] = self._run_encoder(features)["vectors"]
             self._add(digests[missing], vectors[missing])
         return vectors[places]
 
@@ -86,44 +110,10 @@ class VectorStore:
         for ending, array in {VECTORS: vectors, DIGESTS: digests}.items():
             content = io.BytesIO()
             np.save(content, array)
-            storage.write(os.path.join(self._folder, name + ending), content.getvalue())
-        self._parts[name] = digests
+            storage.write(os.path.join(self._store, name + ending), content.getvalue())
         self.encoded += len(digests)
 
 
 def _are_whole(vectors: np.ndarray) -> np.ndarray:
     """Every vector has unit length, so one that has not is missing or damaged."""
     return np.abs(np.linalg.norm(vectors, axis=1) - 1) < 1e-4
-
-
-@dataclass(frozen=True)
-class SplitVectors:
-    task: EncoderTask[Any]
-    featurizer: TextFeaturizer
-    encode: Encode
-    precision: str
-    store: VectorStore | None
-
-    def added_to(self, features: Features, split: Split) -> Features:
-        key = _key(self.task, self.task.weights_fingerprint(), storage.name(features.folder), self.precision)
-        folder = storage.join(self.task.config.cache, "features", key)
-        field = Field("vectors", "float32", _width(self.task), is_derived=True)
-        return preparation.with_field(features, field, folder, lambda: self._computed(features, split))
-
-    def _computed(self, features: Features, split: Split) -> np.ndarray:
-        """A part of a file takes its vectors from the whole, so that all folds share one pass."""
-        if self.store:
-            return self.store.vectors_of(self._examples(features, split))
-        settings = self.task.settings
-        if split.share == "all" or split.limit or settings.eval_length != settings.max_length:
-            return self.encode(features)
-        whole_split = dataclasses.replace(split, name="train", share="all")
-        whole = cache.prepare(self.task.dataset, self.featurizer, {"train": whole_split})["train"]
-        # By text, so that rows with the same text get the same vector, however each was rounded.
-        rows = {text_of(example): row for row, example in enumerate(self._examples(whole, whole_split))}
-        vectors = self.added_to(whole, whole_split).field("vectors")
-        return vectors[[rows[text_of(example)] for example in self._examples(features, split)]]
-
-    def _examples(self, features: Features, split: Split) -> list[Example]:
-        read, synthetic = self.task.dataset.by_key(split), self.featurizer.added_examples()
-        return [read[key] if key >= 0 else synthetic[-key - 1] for key in features.keys.tolist()]
