@@ -10,8 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 import experiments
-from experiments.analysis import comparison
+from experiments.comparison.ranking import Ranking
 from experiments.inference import packed_runner
+from experiments.reports.records import read_runs
 from experiments.runs.folder import Run
 from experiments.tasks.text_labels.head_fitting import HeadFitting
 from experiments.tasks.text_labels.kinds import kind_of
@@ -64,10 +65,10 @@ def test_frozen_folds_share_one_pass_and_are_pooled_into_one_row(run, tmp_path, 
     assert again.eval["loss"] == pytest.approx(runs[1].eval["loss"], abs=1e-4)
     held_out = [each for result in runs for each in jsonl(f"{result.run}/predictions/eval.jsonl")]
     assert len({each["id"] for each in held_out}) == len(held_out) == 120
-    [table] = comparison.compare(comparison.read_runs([str(tmp_path / "outputs")]))
-    [row] = table.rows
+    [column] = Ranking(read_runs([str(tmp_path / "outputs")])).columns
+    [cell] = column.cells
     gold, predicted = zip(*((each["gold"], each["label"]) for each in held_out), strict=True)
-    assert row.scores.tolist() == [pytest.approx(f1_score(gold, predicted, average="macro"))]
+    assert cell.values.tolist() == [pytest.approx(f1_score(gold, predicted, average="macro"))]
     experiments.run("mode=report", f"run={tmp_path / 'outputs'}", f"output={tmp_path / 'report'}")
     assert json.loads((tmp_path / "report/report.json").read_text())["examples"] == 120
 
