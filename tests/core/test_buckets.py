@@ -62,7 +62,8 @@ assert storage.read_json("gs://bucket/result.json") == []
 
 def test_files_are_whole_and_need_no_access_to_the_bucket_itself(client, bucket):
     client(FILES)
-    assert not [request for request in bucket.requests() if request[2] == 403]
+    statuses = {request[2] for request in bucket.requests()}
+    assert 200 in statuses and 403 not in statuses
 
 
 PREPARATION = """

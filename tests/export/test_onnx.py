@@ -64,14 +64,16 @@ def test_the_cards_example_gives_the_runs_probabilities(run, monkeypatch, model,
     ],
 )
 @pytest.mark.heavy
-def test_an_export_is_evaluated_as_its_run_is(run, monkeypatch, overrides):
+def test_an_export_is_evaluated_as_its_run_is(run, monkeypatch, capsys, overrides):
     result = run(
         overrides, "data=sample", "task.max_length=48", "trainer.steps=1", "export=true", "export_format=onnx"
     )
     scores = experiments.run("mode=eval", f"run={result.run}/export/onnx").eval
     numbers = {name: value for name, value in result.eval.items() if isinstance(value, int | float)}
     assert {name: scores[name] for name in numbers} == pytest.approx(numbers, abs=1e-4)
-    assert follow_card(f"{result.run}/export/onnx", monkeypatch)["inputs"]
+    capsys.readouterr()
+    follow_card(f"{result.run}/export/onnx", monkeypatch)
+    assert capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["onnx_int8", "huggingface", "sentence_transformers"])
@@ -87,18 +89,24 @@ def test_an_export_replaces_the_one_before(run, name):
     assert sorted(Path(folder).rglob("*")) == files
 
 
-def test_int8_is_scored_and_predicts_without_tensorflow_or_its_run(run, tmp_path, caplog):
-    trained = run("task=classify data=sample trainer.steps=20 trainer.eval_every=20 optimizer.lr=0.01")
-    experiments.run(
-        "mode=export", f"run={trained.run}", "export_format=onnx_int8", f"output={tmp_path}/served"
-    )
+@pytest.fixture(scope="module")
+def trained(toy, tmp_path_factory):
+    """A classifier that tells its classes apart, under a head that Transformers has no class for."""
+    folder = tmp_path_factory.mktemp("trained")
+    table = shutil.copy(SAMPLES / "tickets/train.csv", folder / "my tickets.csv")
+    settings = "task=classify task.head=mean trainer.steps=20 trainer.eval_every=20 optimizer.lr=0.01"
+    files = f"data.train={table}", f"data.eval={SAMPLES}/tickets/eval.csv", f"output_dir={folder}"
+    return experiments.run(*toy, *settings.split(), *files)
+
+
+def test_int8_is_scored_and_predicts_without_tensorflow_or_its_run(trained, tmp_path):
+    copy = shutil.copytree(trained.run, tmp_path / "run")
+    experiments.run("mode=export", f"run={copy}", "export_format=onnx_int8", f"output={tmp_path}/served")
     folder = tmp_path / "served/onnx_int8"
     figures = json.loads((folder / "export.json").read_text())["quantization"]
-    assert (
-        figures["float32"]["score"] == trained.eval["macro_f1"]
-        and figures["int8"]["bytes"] < figures["float32"]["bytes"]
-    )
-    Path(trained.run).rename(tmp_path / "gone")
+    assert figures["float32"]["score"] == trained.eval["macro_f1"]
+    assert figures["int8"]["bytes"] < figures["float32"]["bytes"]
+    copy.rename(tmp_path / "gone")
     script = "import sys, experiments; experiments.run(*sys.argv[1:]); assert 'tensorflow' not in sys.modules"
     run_script(
         script,
@@ -109,6 +117,7 @@ def test_int8_is_scored_and_predicts_without_tensorflow_or_its_run(run, tmp_path
         cwd=tmp_path,
     )
     ours, theirs = jsonl(tmp_path / "out.jsonl"), jsonl(tmp_path / "gone/predictions/eval.jsonl")
+    assert len({row["label"] for row in theirs}) == 4  # or a constant answer would agree with them
     assert sum(one["label"] == other["label"] for one, other in zip(ours, theirs, strict=True)) >= 38
     assert experiments.run("mode=eval", f"run={folder}").eval["macro_f1"] == figures["int8"]["score"]
     with pytest.raises(UserError, match="is an ONNX export"):
@@ -125,18 +134,14 @@ def test_int8_is_scored_and_predicts_without_tensorflow_or_its_run(run, tmp_path
 @pytest.mark.heavy
 def test_a_saved_models_card_runs(run, monkeypatch, capsys, overrides):
     trained = run(overrides, "data=sample", "trainer.steps=1", "export=true", "export_format=saved_model").run
+    capsys.readouterr()  # only what the card's example prints counts
     follow_card(f"{trained}/export/saved_model/1", monkeypatch)
     assert capsys.readouterr().out
 
 
-def test_the_folder_and_its_card_suit_their_readers(run, tmp_path):
-    table = shutil.copy(SAMPLES / "tickets/train.csv", tmp_path / "my tickets.csv")
-    result = run(
-        "task=classify recipe=quick trainer.steps=1 export=true export_format=onnx",
-        f"data.train={table}",
-        "data.holdout=0.2",
-    )
-    folder = Path(result.run, "export/onnx")
+def test_the_folder_and_its_card_suit_their_readers(trained, tmp_path):
+    experiments.run("mode=export", f"run={trained.run}", "export_format=onnx", f"output={tmp_path}")
+    folder = tmp_path / "onnx"
     config = json.loads((folder / "config.json").read_text())
     assert config["architectures"] == ["BertForSequenceClassification"]
     # What Text Embeddings Inference cannot start without.
@@ -149,9 +154,8 @@ def test_the_folder_and_its_card_suit_their_readers(run, tmp_path):
     }
     card = ModelCard.load(folder / "README.md")
     assert card.data.pipeline_tag == "text-classification"
-    assert {each.metric_type: each.metric_value for each in card.data.eval_results}[
-        "accuracy"
-    ] == result.eval["accuracy"]
+    scores = {score.metric_type: score.metric_value for score in card.data.eval_results}
+    assert scores["accuracy"] == trained.eval["accuracy"]
     assert "my tickets.csv" in card.content and not re.search(r"[ =\[']/\w", card.content)
     operators = Counter(node.op_type for node in onnx.load(folder / "model.onnx").graph.node)
     assert (operators["Attention"], operators["SkipLayerNormalization"], operators["Softmax"]) == (1, 2, 0)

@@ -10,12 +10,14 @@ from safetensors.numpy import load_file
 
 import experiments
 from experiments import UserError
+from experiments.config.names import built_in_modules
 from experiments.core.backend import tf
 from experiments.export.verification import padded
 from experiments.features import pipeline
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.models import huggingface
 from experiments.models.encoder import Encoder
+from experiments.models.family import family_named
 from experiments.models.packing import Packing
 from experiments.models.parameters import Parameters
 
@@ -94,6 +96,12 @@ def test_states_logits_and_gradients_equal_transformers_packed_and_alone(name):
             np.testing.assert_allclose(value, expected[key], atol=2e-5, rtol=1e-4, err_msg=key)
 
 
+def test_only_families_that_compute_what_bert_does_get_its_fused_operators():
+    names = built_in_modules("model.family")
+    unfused = [name for name in names if not family_named(name).has_bert_layout]
+    assert unfused == ["deberta_v2", "modernbert", "mpnet"]
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize("source", REAL)
 def test_real_weights_and_tokenizers_equal_transformers(source):
@@ -102,6 +110,8 @@ def test_real_weights_and_tokenizers_equal_transformers(source):
     for text, tokens, offsets in zip(expected["texts"], expected["tokens"], expected["offsets"], strict=True):
         ids, spans = tokenizer.encode_with_spans(text)
         assert tokenizer.start + ids + tokenizer.end == tokens
+        if offsets is None:  # the references have none for the long text
+            continue
         # The library counts white space into tokens, and leaves out a combining accent.
         visible = [
             [
@@ -109,7 +119,7 @@ def test_real_weights_and_tokenizers_equal_transformers(source):
                 for (start, end), each in zip(own, ids, strict=True)
                 if tokenizer.pieces[each] != "▁"
             ]
-            for own in (spans, offsets or spans)
+            for own in (spans, offsets)
         ]
         assert visible[0] == visible[1]
     parameters = Parameters(task.pretrained_weights(), 0)
