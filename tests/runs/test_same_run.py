@@ -99,7 +99,7 @@ def test_a_table_saved_while_it_is_read_leaves_nothing_in_the_cache(toy, tmp_pat
         prepared_for(task_for(*settings))
     table.write_text(original)
     features = prepared_for(task_for(*settings))["train"]
-    assert (features.classes, set(features.lengths)) == ({"a": 4, "b": 4}, {4})
+    assert (features.tally.classes, set(features.lengths)) == ({"a": 4, "b": 4}, {4})
 
 
 OWN_TASK = {
