@@ -1,11 +1,14 @@
 import pytest
 from hydra.types import RunMode
 
+from experiments import UserError
 from experiments.commands import composition
 from experiments.sweeps.composer import Composer
 
 # Each is composed for one value, and then asked for another.
 COMMANDS = {
+    "task=glue data.path=glue seed={} optimizer.lr=1e-3": (1, 2),
+    "seed={} seed=5": (1, 2),
     "seed={} data.seed=${{seed}}": (1, 2),
     "tuning=lora suggested.tuning_lr={}": ("1e-3", "5e-3"),
     "trainer.steps={}": (5, "null"),
@@ -29,3 +32,11 @@ def test_a_later_job_gets_the_config_that_its_own_command_would(command):
         composer.job(earlier)
         config = composer.job(later).config
     assert config == composition.compose(later)
+
+
+def test_a_later_seed_is_checked_too():
+    with composition.hydra_at_work() as hydra:
+        composer = Composer(hydra.config_loader, hydra.compose_config("config", [], RunMode.MULTIRUN))
+        composer.job(["seed=1"])
+        with pytest.raises(UserError, match="seed=2147483648: should be less"):
+            composer.job([f"seed={2**31}"])
