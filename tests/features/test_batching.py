@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from experiments.commands import composition
 from experiments.core.backend import tf
-from experiments.datasets.examples import Encoded
+from experiments.datasets.examples import GIVEN, Encoded, Facts, Keyed
 from experiments.devices.cluster import Cluster
 from experiments.features import padding, pipeline, plan, preparation
 from experiments.features.layout import Field, Layout
@@ -37,8 +38,11 @@ def encode(numbers):
         )
 
 
-def prepared(folder, featurize=encode, read=lambda: range(COUNT)):
-    return preparation.prepare(str(folder), "", read, Sharder(featurize, LAYOUT, shard_size=5))
+def prepared(folder, featurize=encode, read=lambda: map(Keyed, range(COUNT), range(COUNT))):
+    featurizer = SimpleNamespace(
+        featurize=lambda numbers, _: featurize(numbers), layout=LAYOUT, shard_size=5, wants_workers=bool
+    )
+    return preparation.prepare(str(folder), "", read, Sharder(featurizer, lambda _: Facts(), GIVEN))
 
 
 @pytest.fixture(scope="module")

@@ -8,26 +8,31 @@ from pathlib import Path
 import pytest
 
 from experiments.core import source_code
-from experiments.features import preparation
+from experiments.features import cache, preparation
 
-from support import prepared_for, task_for
+from support import fitted_to_data, prepared_for, task_for
 
+OTHERS = ("classify", "ner", "squad")
 FROZEN = "task=classify data=sample task.head=mean tuning=frozen trainer.steps=0"
 
 
 @pytest.fixture
 def edit(tmp_path, monkeypatch):
-    """Changes a file in a copy of the package, from which keys are then made."""
+    """Adds a line to a file in a copy of the package, from which keys are then made."""
     copy = shutil.copytree(source_code.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(source_code, "PACKAGE", copy)
 
-    def edit(name):
+    def forget():
+        source_code._of_our_modules.cache_clear()
+        source_code._loaded.clear()
+
+    def edit(name, line="CHANGED = True"):
         with open(copy / name, "a") as file:
-            file.write("CHANGED = True\n")
-        source_code.of_packages.cache_clear()
+            file.write(f"{line}\n")
+        forget()
 
     yield edit
-    source_code.of_packages.cache_clear()
+    forget()
 
 
 @pytest.fixture
@@ -56,19 +61,22 @@ def makers(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize("name", ["classify", "ner", "squad"])
-@pytest.mark.heavy
-def test_features_follow_all_the_code_that_makes_them(toy, tmp_path, makers, edit, name):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["nq", *(pytest.param(name, marks=pytest.mark.heavy) for name in OTHERS)])
+def test_features_follow_the_code_that_makes_them_and_no_comment(toy, tmp_path, makers, edit, name):
     task = task_for(*toy, f"task={name}", "data=sample", f"cache_dir={tmp_path}/cache")
     folders = [prepared_for(task)["train"].folder]
-    edit("analysis/plot.py")
-    edit("training/step.py")
-    assert prepared_for(task)["train"].folder == folders[0]
-    assert {"data/features.py", "models/tokenizer.py"} <= makers["train"]
+    featurizer, train = fitted_to_data(task).featurizer, task.dataset.for_training()["train"]
+    assert {"features/features.py", "models/tokenizer.py", "datasets/dataset.py"} <= makers["train"]
+    for file in ("comparison/__init__.py", "training/step.py", "tasks/translate/featurizer.py"):
+        edit(file)
+    for file in makers["train"]:
+        edit(file, "# A comment.")
+    assert cache.folder_of(task.dataset, featurizer, train) == folders[0]
     for file in sorted(makers["train"]):
         edit(file)
-        folders.append(prepared_for(task)["train"].folder)
-    assert len(set(folders)) == len(folders)
+        folders.append(cache.folder_of(task.dataset, featurizer, train))
+        assert folders[-1] != folders[-2], file
 
 
 @pytest.mark.heavy
@@ -79,7 +87,7 @@ def test_vectors_follow_all_the_code_that_makes_them(run, tmp_path, makers, edit
         return makers.get("vectors", set())
 
     files = encodes()
-    assert {"models/blocks.py", "training/inference.py"} <= files and not encodes()
+    assert {"models/blocks.py", "inference/packed_runner.py"} <= files and not encodes()
     for file in {name.partition("/")[0]: name for name in sorted(files)}.values():  # one of each package
         edit(file)
         assert encodes(), file

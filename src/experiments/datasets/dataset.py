@@ -14,7 +14,7 @@ from experiments.core.json_values import Json
 from experiments.datasets import splitter
 from experiments.datasets.examples import Facts, Keyed, Share, Skipped, Split
 from experiments.datasets.locating import named_split, whole_splits
-from experiments.datasets.reader import E, FewLabels, HidesTestLabels, Reader
+from experiments.datasets.reader import E, Reader, ReadsLabels
 from experiments.datasets.splitter import Division, Splitter
 from experiments.datasets.survey import Survey, splitter_of, strata_of, survey_of
 from experiments.readers import text
@@ -38,7 +38,7 @@ class Dataset(Generic[E]):
 
     def for_training(self) -> dict[str, Split]:
         reader = self.reader
-        few_labels = reader if isinstance(reader, FewLabels) else None
+        few_labels = reader if isinstance(reader, ReadsLabels) else None
         trains = reader.config.trainer.trains or (few_labels and few_labels.learns_without_steps)
         splits = {} if trains else self._splits(["eval", "test"])
         if "eval" not in splits:
@@ -50,12 +50,7 @@ class Dataset(Generic[E]):
                 "There is no training data. Pass data.train=FILE, or a data.path that holds some."
             )
         test, train = splits.get("test"), splits.get("train")
-        if (
-            test
-            and test.labelled
-            and isinstance(reader, HidesTestLabels)
-            and reader.lacks_labels(test, train)
-        ):
+        if test and test.labelled and isinstance(reader, ReadsLabels) and reader.lacks_labels(test, train):
             log.warning(
                 "test is unlabelled: every label in %s is -1. mode=predict answers it.", test.files[0]
             )
@@ -87,7 +82,7 @@ class Dataset(Generic[E]):
         """`data.unlabelled`, read as a test set is, so that no row is dropped for lacking a label."""
         if not (pool := named_split(self.reader, "unlabelled", labelled=False)):
             return None
-        if not (isinstance(self.reader, FewLabels) and self.reader.takes_unlabelled):
+        if not (isinstance(self.reader, ReadsLabels) and self.reader.takes_unlabelled):
             raise UserError("data.unlabelled is for task=classify.")
         return Split("test", pool.files, labelled=False, stamps=tuple(map(fingerprints.of_stamp, pool.files)))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from experiments.core.errors import UserError, listing
 from experiments.datasets.examples import digest_of
-from experiments.datasets.reader import AnyReader, Stratified
+from experiments.datasets.reader import AnyReader, ReadsLabels
 from experiments.datasets.splitter import Splitter, groups_of, numbered
 from experiments.readers.columns import folded
 
@@ -66,7 +66,7 @@ def _time(cell: str, where: str) -> float:
 
 
 def strata_of(reader: AnyReader, survey: Survey, by_row: bool) -> Sequence[Hashable]:
-    return reader.strata(survey["labels"], by_row) if isinstance(reader, Stratified) else survey["labels"]
+    return reader.strata(survey["labels"], by_row) if isinstance(reader, ReadsLabels) else survey["labels"]
 
 
 def splitter_of(reader: AnyReader, survey: Survey, by_row: bool) -> Splitter:

@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.core.errors import UserError
 from experiments.datasets.reader import Column, E, Reader, columns_of, joined
-from experiments.readers.columns import Columns
+from experiments.readers.columns import WantedColumns
 from experiments.readers.tables import Cell, Row
 
 Input = str | Sequence[str] | Mapping[str, object]
@@ -16,7 +16,7 @@ KINDS = "a list of strings, tuples or dicts, a Series or a DataFrame"
 
 def read(inputs: Iterable[Input], columns: Sequence[Column], id_column: str) -> list[tuple[Row, str | None]]:
     """Each input as a row whose id is its position, and the id that the input has of its own, if any."""
-    wanted = Columns({column.name: column.headers for column in columns}, {"id": [id_column]})
+    wanted = WantedColumns({column.name: column.headers for column in columns}, {"id": [id_column]})
     # Iterating over a DataFrame would give its columns' names.
     if hasattr(inputs, "columns") and hasattr(inputs, "itertuples"):
         header = list(map(str, inputs.columns))
@@ -33,7 +33,9 @@ def examples(reader: Reader[Any, E], inputs: Iterable[Input]) -> list[E]:
     return [reader.example(row) for row, _ in read(inputs, columns_of(reader), "id")]
 
 
-def _row(given: object, position: int, columns: Sequence[Column], wanted: Columns) -> tuple[Row, str | None]:
+def _row(
+    given: object, position: int, columns: Sequence[Column], wanted: WantedColumns
+) -> tuple[Row, str | None]:
     where, users_id, whole = f"Input {position}", None, {}
     if isinstance(given, Mapping):
         whole = {str(name): value for name, value in given.items()}
@@ -57,9 +59,11 @@ def _row(given: object, position: int, columns: Sequence[Column], wanted: Column
     return Row(where, cells, whole or dict(zip(headers, texts, strict=True))), users_id
 
 
-def _named(record: dict[str, object], parts: Sequence[str], wanted: Columns, where: str) -> dict[str, object]:
+def _named(
+    record: dict[str, object], parts: Sequence[str], wanted: WantedColumns, where: str
+) -> dict[str, object]:
     """A dict's values under the names of the task's columns. The first may come in several `parts`."""
-    apart = Columns({name: [name] for name in parts})
+    apart = WantedColumns({name: [name] for name in parts})
     header, values = list(record), list(record.values())
     if parts and (wanted.missing_from(header) or not apart.missing_from(header)):
         if apart.missing_from(header):

@@ -8,7 +8,6 @@ from typing import Any
 import fastapi
 import uvicorn
 
-from experiments.analysis import templating
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.console import log
@@ -16,6 +15,7 @@ from experiments.core.errors import UserError
 from experiments.core.signals import deferred_signals
 from experiments.datasets.reader import columns_of
 from experiments.inference.predictor import Predictor
+from experiments.pages.page import filled
 from experiments.serving import inference_api, routes
 from experiments.tasks.protocols import Prediction
 
@@ -66,7 +66,7 @@ def application(predictor: Predictor) -> fastapi.FastAPI:
     fields = [header for column in columns for header in column.parts or column.headers[:1]]
     predict([dict.fromkeys(fields, "A first text.")])  # traces the model, and finds what it cannot do
     dialect = inference_api.dialect_for(predictor.fitted.serving)
-    page = templating.filled(
+    page = filled(
         "try.html",
         title=f"Try {storage.name(config.run or config.model.source or 'the model')}",
         fields=fields,

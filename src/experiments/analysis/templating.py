@@ -1,3 +1,0 @@
-from experiments.pages.page import filled
-
-__all__ = ["filled"]
