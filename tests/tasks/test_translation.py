@@ -14,7 +14,7 @@ from experiments.core.backend import tf
 from experiments.features import pipeline
 from experiments.features.plan import Batching, Plan
 from experiments.kernels.dropout import NO_DROPOUT
-from experiments.modes import setup
+from experiments.tasks.opening import task_of_run
 from experiments.tasks.translate.scorer import BleuScorer
 
 from support import (
@@ -209,7 +209,7 @@ def test_our_beam_search_finds_what_model_gardens_does(tmp_path):
     settings += " task.extra_length=6 trainer.steps=40 trainer.eval_every=40"
     settings += " schedule=constant optimizer.lr=0.01 trainer.precision=float32"
     trained = experiments.run(*settings.split(), f"output_dir={tmp_path}").run
-    task = setup.task_of_run(composition.compose(["mode=eval", f"run={trained}"]))
+    task = task_of_run(composition.compose(["mode=eval", f"run={trained}"]))
     model, _ = built(task.load(task.trained))
     draw = np.random.default_rng(0)
     sources = draw.integers(3, 99, (24, 14), np.int32) * (np.arange(14) < draw.integers(1, 15, (24, 1)))
