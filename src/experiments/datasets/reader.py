@@ -215,6 +215,3 @@ class ReadsLabels(Protocol):
 
     def lacks_labels(self, test: Split, train: Split | None) -> bool:
         """Whether a test set has only placeholders where its labels would be."""
-
-
-FewLabels = HidesTestLabels = Stratified = ReadsLabels

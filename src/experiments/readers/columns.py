@@ -96,6 +96,3 @@ class WantedColumns:
         missing = [role for role in roles if self.required[role][0] in self.missing_from(header)]
         keys = " ".join(setting(self.keys[role], header[likeliest[role]]) for role in missing)
         return f"Name yours, which seem to be {keys}"
-
-
-Columns = WantedColumns

@@ -1,5 +1,0 @@
-"""Being removed."""
-
-from experiments.tasks.text_labels.reader import GUESS_COLUMN
-
-__all__ = ["GUESS_COLUMN"]
