@@ -50,16 +50,12 @@ CANNOT_APPLY = {
     "nq_tables": {"export_huggingface"},
     "translate": EXPORTS,
 }
-UNCLEANED = "IMDB's <br /> is cleaned in files, and not in what Python or the server is given"
-KNOWN_FAULTS = {("imdb", "python"): UNCLEANED, ("imdb", "server"): UNCLEANED}
 
 
 def cases():
     for task in COMMANDS:
         for promise in PROMISES:
             marks = [pytest.mark.heavy] if promise in HEAVY.get(task, ()) else []
-            if fault := KNOWN_FAULTS.get((task, promise)):
-                marks.append(pytest.mark.xfail(reason=fault, raises=AssertionError, strict=True))
             yield pytest.param(task, promise, marks=marks, id=f"{task}-{promise}")
 
 

@@ -29,7 +29,7 @@ def with_texts(example: Any, texts: Sequence[str], rewrite: Callable[[str], str]
 
     def change(_: str, part: Any) -> Any:
         if isinstance(part, bytes):
-            for text in filter(None, texts):
+            for text in texts:
                 part = part.replace(text.encode(), rewrite(text).encode())
         elif isinstance(part, str) and part.strip() in texts:
             return rewrite(part)

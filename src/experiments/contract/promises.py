@@ -30,7 +30,7 @@ from experiments.features.padding import padded
 from experiments.inference import python_inputs
 from experiments.inference.predictor import Predictor
 from experiments.runs.exported import RECORD, open_run
-from experiments.runs.folder import Run
+from experiments.runs.folder import Run, runs_under
 from experiments.tasks.protocols import Prediction
 
 WEIGHT_ROUNDING = 1e-5  # a hundredth of the learning rate
@@ -98,13 +98,15 @@ def loops(subject: Subject) -> None:
 
 def resuming(subject: Subject) -> None:
     """A run that is stopped and resumed gives the weights of an unbroken one."""
-    stopped = Run(subject.new_folder())
+    outputs = subject.new_folder()
     with suppress(Interrupted):
         stop = "trainer.callbacks=[experiments.contract.interruption.AfterThirdStep]"
-        subject.train(f"output_dir={stopped.path}", stop)
-    [config] = Path(stopped.path).glob("**/config.yaml")
-    _require(2 in Run(str(config.parent)).checkpoints.steps(), "The stopped run left no checkpoint.")
-    _same_weights(subject.run, subject.train(f"output_dir={stopped.path}"), "After resuming")
+        subject.train(f"output_dir={outputs}", stop)
+    [stopped] = runs_under(outputs)
+    _require(2 in stopped.checkpoints.steps(), "The stopped run left no checkpoint.")
+    resumed = subject.train(f"output_dir={outputs}")
+    _require(resumed == stopped, "Repeating the command of a stopped run began another run.")
+    _same_weights(subject.run, resumed, "After resuming")
 
 
 def _reopened(subject: Subject) -> list[Prediction]:
@@ -319,7 +321,7 @@ def untidy_comparison(subject: Subject) -> None:
     def compared(rows: Sequence[Any]) -> list[Json]:
         with subject.presenting(rows) as data:
             comparison = compare_on(subject.validation.files[0], models, ["strategy=cpu", *data], None)
-        figures = json.loads(comparison.as_json())["models"]
+        figures = comparison.document()["models"]
         return [{key: model.get(key) for key in ("score", "fixed", "broke")} for model in figures]
 
     tidy, untidy = map(compared, _tidy_and_untidy(subject))

@@ -115,7 +115,7 @@ class Subject:
         return [row for row, result in zip(examples, encoded, strict=True) if isinstance(result, Encoded)]
 
     def texts(self, example: Any) -> list[str]:
-        return list(self.task.reader.describe(example).texts)
+        return [text.strip() for text in self.task.reader.describe(example).texts if text.strip()]
 
     @contextmanager
     def presenting(self, rows: Sequence[Any]) -> Iterator[list[str]]:
