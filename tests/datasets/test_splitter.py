@@ -80,7 +80,7 @@ def test_every_task_holds_out_whole_texts_whole_groups_and_the_newest_rows(toy, 
         path = tmp_path / f"{len(keys)}{len(rows)}.jsonl"
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         task = task_for(f"task={name}", *([] if name == "translate" else toy), f"data.train={path}", *keys)
-        texts = map(task.reader.text_of, examples_of(task, "eval"))
+        texts = [task.reader.describe(example).texts[0] for example in examples_of(task, "eval")]
         return [int(text.split("\0")[0].split()[1]) for text in texts]
 
     rows = [ROWS[name](n) | {"Shop": n % 10, "day": f"2024-{12 - n // 5:02}-01"} for n in range(50)]

@@ -19,7 +19,9 @@ FROZEN = "task=classify data=sample task.head=mean tuning=frozen trainer.steps=0
 @pytest.fixture
 def edit(tmp_path, monkeypatch):
     """Adds a line to a file in a copy of the package, from which keys are then made."""
-    copy = shutil.copytree(source_code.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("*.pyc"))
+    copy = shutil.copytree(
+        source_code.PACKAGE, tmp_path / "experiments", ignore=shutil.ignore_patterns("*.pyc")
+    )
     monkeypatch.setattr(source_code, "PACKAGE", copy)
 
     def forget():
