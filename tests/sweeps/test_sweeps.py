@@ -159,7 +159,7 @@ OFFLINE_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTE
     "launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local", RAY], ids=lambda text: text.split()[0]
 )
 @pytest.mark.heavy
-def test_jobs_save_and_stop_with_their_sweep(toy, tmp_path, private_network, launcher, how):
+def test_jobs_save_and_stop_with_their_sweep(toy, tmp_path, private_network, launcher, how, request):
     arguments = f"-m hydra/launcher={launcher} trainer.steps=100000 trainer.eval_every=100000 seed=1,2,3"
     with open(tmp_path / "errors", "w") as errors:
         sweep = start_command(
@@ -171,6 +171,7 @@ def test_jobs_save_and_stop_with_their_sweep(toy, tmp_path, private_network, lau
             start_new_session=True,
             stderr=errors,
         )
+    request.addfinalizer(sweep.kill)  # or a failure here would leave it training for an hour
     wait_until(
         lambda: any(
             "first step is done" in log.read_text() for log in tmp_path.glob("outputs/demo/*/run.log")
