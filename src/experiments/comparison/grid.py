@@ -70,7 +70,7 @@ class Grid:
             rows.setdefault(cell.name, [cell.name]).append(
                 Strong(score, chosen) if cell.verdict == BEST else plain
             )
-        return [Sheet("", [["method", *header], *rows.values()], self._legend())]
+        return [Sheet("", [["", *header], *rows.values()], self._legend())]
 
     def _legend(self) -> list[str]:
         _, cells, entries = zip(*self._cells, strict=True)

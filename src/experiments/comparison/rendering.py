@@ -23,7 +23,9 @@ class Sheet(NamedTuple):
     notes: Sequence[str]
 
     def as_section(self) -> Section:
-        return Section(self.heading or "Results", " ".join(self.notes), table=self.table)
+        header, *rows = self.table
+        named = [title or "method" for title in header]  # a screen reader needs a name for every column
+        return Section(self.heading or "Results", " ".join(self.notes), table=[named, *rows])
 
 
 class Comparison(Protocol):
@@ -74,7 +76,7 @@ def _markdown(comparison: Comparison) -> str:
         header, *rows = _written(table, escaping.markdown_text, "**{}**")
         parts += [f"### {escaping.markdown_text(heading)}"] if heading else []
         parts.append("\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)))
-        parts += map(escaping.markdown_text, notes)
+        parts.append("\n".join(map(escaping.markdown_text, notes)))
     return "\n\n".join(parts)
 
 
