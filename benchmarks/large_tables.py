@@ -19,10 +19,10 @@ from toy_models import toy_vocabulary, write_toy_bert
 SIZES = [(25_000, 20), (250_000, 20), (25_000, 3000)]
 SPLIT = """
 import sys
-from experiments.app import composition, setup
-from experiments.tasks import datasets, splits
-reader = setup.make_task(composition.compose(sys.argv[1:])).reader
-datasets.count(reader, splits.for_training(reader)["eval"])
+from experiments.commands import composition
+from experiments.tasks.opening import make_task
+dataset = make_task(composition.compose(sys.argv[1:])).dataset
+dataset.count(dataset.for_training()["eval"])
 """
 
 

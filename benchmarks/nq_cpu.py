@@ -100,12 +100,15 @@ def time_on_real_pages(run, *overrides):
     """From the pages to their answers, with the model loaded and traced."""
     from experiments.tasks.nq import pages as records
 
-    engine = experiments.load(run, *overrides)._predictor.engine
+    predictor = experiments.load(run, *overrides)._predictor
     examples = list(records.read(str(DATA / "nq/nq-dev-10.jsonl.gz")))
     seconds = []
     for _ in range(3):
         started = time.perf_counter()
-        engine.decode_given(examples)
+        [
+            output.prediction(predictor.fitted.scorer)
+            for output in predictor.engine.outputs_for(examples, False)
+        ]
         seconds.append(time.perf_counter() - started)
     return min(seconds)
 

@@ -3,7 +3,7 @@
 from experiments.commands import composition
 from experiments.features.plan import Batching, Plan
 from experiments.modes import setup
-from experiments.tasks import splits
+from experiments.tasks.opening import make_task
 
 from commands import DATA, GLUE, IMDB
 
@@ -21,8 +21,8 @@ SETUPS = {
 
 if __name__ == "__main__":
     for name, overrides in SETUPS.items():
-        task = setup.make_task(composition.compose(overrides.split()))
-        train = setup.prepare_training(task, {"train": splits.for_training(task.reader)["train"]})[1]["train"]
+        task = make_task(composition.compose(overrides.split()))
+        train = setup.prepare_training(task, {"train": task.dataset.for_training()["train"]})[1]["train"]
         trainer = task.config.trainer
         batching = Batching(train, trainer.batch_size, trainer.batch_tokens, seed=0)
         plan = Plan.of(

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from experiments.analysis import bootstrap
+from experiments.core import bootstrap
 from experiments.core.metrics import ExampleStatistics
 
 EXAMPLES, TRIALS, SEEDS = 400, 1000, (1, 2, 3, 5)
@@ -24,7 +24,7 @@ def share_called_worse(seeds, loss, random):
             runs = own + random.normal(0, 0.09, (count, 1)) + random.normal(0, 0.5, (count, EXAMPLES))
             settings.append([ExampleStatistics("mean", (run > 0)[:, None]) for run in runs])
         one, best = sorted(bootstrap.samples(settings), key=lambda sample: sample.scores.mean())
-        called += bootstrap.verdict(one, best, 1, lower_is_better=False) == bootstrap.WORSE
+        called += bootstrap.interval(one, best)[1] < 0 and len(one.scores) > 1
     return called / TRIALS
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from experiments.commands import composition
 from experiments.core.backend import tf
-from experiments.modes import runner
-from experiments.tasks import splits
+from experiments.modes.setup import prepare_training
 from experiments.tasks.ner import conll
+from experiments.tasks.opening import make_task
 
 from commands import DATA, imdb_reviews
 
@@ -62,7 +62,7 @@ def prepare(workload: Workload, folder: Path) -> Prepared:
         f"cache_dir={folder}/cache",
     ]
     overrides += (_windows if workload.task == "nq" else _texts)(workload, folder, overrides)
-    task, features = runner.make_task(composition.compose(overrides)), _features(overrides)
+    task, features = make_task(composition.compose(overrides)), _features(overrides)
     architecture = dataclasses.asdict(task.architecture)
     work = {split: _records(features[split]) for split in ("train", "eval")}
     largest_id = max(max(tokens) for records in work.values() for tokens, _ in records)
@@ -135,8 +135,8 @@ def _windows(workload, folder, overrides):
 
 
 def _features(overrides):
-    task = runner.make_task(composition.compose(overrides))
-    return runner.prepare_training(task, splits.for_training(task.reader))[1]
+    task = make_task(composition.compose(overrides))
+    return prepare_training(task, task.dataset.for_training())[1]
 
 
 def _records(features):

@@ -9,8 +9,8 @@ import pandas
 import pytest
 
 from experiments import UserError
+from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Skipped
-from experiments.tasks import splits
 from experiments.tasks.classify import stated_labels
 from experiments.tasks.text_labels.kinds import kind_of
 
@@ -170,7 +170,10 @@ def test_files_to_predict_on_need_not_have_the_columns_of_training(toy, tmp_path
     reader = task_for(
         *toy, "task=classify", f"data.test={tmp_path}/new.tsv", "data.columns=[text,label]"
     ).reader
-    assert [each.text for each in reader.read(splits.for_prediction(reader)["test"])] == ["one, two", "three"]
+    assert [each.text for each in reader.read(Dataset(reader).for_prediction()["test"])] == [
+        "one, two",
+        "three",
+    ]
 
 
 def test_quotes_escaped_with_a_backslash(read, tmp_path):
@@ -189,7 +192,7 @@ def found_in(toy, folder, names, label=lambda number: NAMES[number % 3]):
             folder / name, records
         )
     reader = task_for(*toy, "task=classify", f"data.path={folder}", "data.holdout=0").reader
-    return {name: len(list(reader.read(split))) for name, split in splits.for_training(reader).items()}
+    return {name: len(list(reader.read(split))) for name, split in Dataset(reader).for_training().items()}
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from experiments.inference.evaluation import Evaluation
 from experiments.runs import training_rows
 from experiments.runs.account import Account
 from experiments.runs.folder import Run
+from experiments.runs.identity import Identity
 from experiments.runs.result import account_in
 from experiments.tasks.extras import ScoresNewLabels, remarks_of
 from experiments.tasks.metric_choice import with_users_metric
@@ -50,19 +51,21 @@ def evaluate(
         raise UserError(f"{split.files[0]} has no labels to evaluate against.\nUse mode=predict.")
     if not run:
         return accounted(evaluation, scorer, task.dataset, split, None)
-    chosen = _chosen_on(evaluation, split, task.config.data, run)
+    chosen = _chosen_on(evaluation, split, task, run)
     return accounted(
         evaluation, scorer, task.dataset, split, (run, run.step_of(task.config.checkpoint)), chosen
     )
 
 
-def _chosen_on(evaluation: Evaluation, split: Split, now: DataConfig, run: Run) -> Sequence[str]:
+def _chosen_on(evaluation: Evaluation, split: Split, task: AnyTask, run: Run) -> Sequence[str]:
     """What a run chose on its validation set still counts when those rows are scored again."""
     if not (stored := account_in(run.result(), "eval")):
         return ()
-    then = run.config().data
+    now, then = task.config.data, run.config().data
     has_same_files = (now.eval, now.path, now.train) == (then.eval, then.path, then.train)
-    has_same_rows = evaluation.digests.any() and stored.rows == _rows_fingerprint(evaluation)
+    has_same_rows = task.dataset.fingerprint(split) == Identity.stored(run).data.get("eval") or (
+        evaluation.digests.any() and stored.rows == _rows_fingerprint(evaluation)
+    )
     return stored.chosen if (split.name == "eval" and has_same_files) or has_same_rows else ()
 
 
