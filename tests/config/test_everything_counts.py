@@ -80,9 +80,10 @@ def examples_of(annotation, current, texts):
         options = parts[:1] if origin is typing.Annotated else parts
         return [example for option in options for example in examples_of(option, current, texts)]
     number = current if isinstance(current, int | float) else 0
+    # A small number comes first, since a limit shows only where it is reached.
     by_type = {
         bool: [True, False],
-        int: [number + 2, number * 2, 40],
+        int: [2, number + 2, number * 2, 40],
         float: [number / 2, number + 0.01],
         str: texts,
     }
