@@ -172,12 +172,13 @@ def test_a_finished_study_trains_nothing_and_returns_its_runs(outputs, tmp_path)
 @pytest.mark.usefixtures("without_workers")
 def test_a_run_may_be_a_trial_and_a_result(toy, run):
     """Whichever command comes first, the run stays among the seeds of a comparison."""
-    Path("paper.yaml").write_text("rows: {A: {}}\ntune: {trainer.steps: [0]}")
+    Path("paper.yaml").write_text("rows: {A: {tune: {trainer.steps: [0]}}}\ntune: {trainer.epochs: [1, 2]}")
     trial, _ = (Run(run(f"trainer.steps=0 seed={seed}").run) for seed in (1000, 0))
     assert (trial.read("identity.json")["stage"], trial.read("identity.json")["tuned"]) == (None, {})
-    assert list(experiments.run_study("paper.yaml", *toy).stage) == ["tune", "report"]
+    assert list(experiments.run_study("paper.yaml", *toy).stage) == ["tune", "tune", "report"]
     assert trial.read("identity.json")["stage"] is None
-    assert trial.read("identity.json")["tuned"] == {"trainer.steps": "0"}
+    assert trial.read("identity.json")["tuned"]["trainer.steps"] == "0"
+    assert cells_in(Path("outputs"))["A", "Score"]["chosen"] == "trainer.steps=0"  # the epochs had no effect
 
 
 def test_results_is_a_frame_and_needs_no_tensorflow(outputs):

@@ -150,8 +150,8 @@ class StudyRunner:
             expected.pop((job.stage.name, job.name), None)
             if job.run and job.is_done:
                 record_stage(job.run, job.stage)
-            elif job.run and job.identity:
-                missing.setdefault(repr([job.identity.terms, job.config.output_dir]), []).append(job)
+            elif job.run:
+                missing.setdefault(_run_key(job), []).append(job)
         outcomes = self._sweep.launch(
             [same[0] for same in missing.values()], [*filter(None, expected.values())]
         )
@@ -181,9 +181,22 @@ class StudyRunner:
 
     def _entry(self, cell: StudyCell) -> Entry:
         records = list(map(self._record, self._reported(cell)))
-        values = chosen.stage.tuned if (chosen := self._chosen(cell)) else {}
+        # Nothing was chosen for a key whose values all give one run, as trainer.epochs under a row's steps.
+        by_run = {_run_key(job): job.stage.tuned for job in map(self._check, cell.trials)}
+        idle = {
+            key
+            for key, tried in cell.tune.items()
+            if tried[1:] and len({tuned[key] for tuned in by_run.values()}) == 1
+        }
+        best = chosen.stage.tuned if (chosen := self._chosen(cell)) else {}
+        values = {key: text for key, text in best.items() if key not in idle}
         at_edge = tuning.at_edge(values, [trial.stage.tuned for trial in cell.trials])
         return Entry([*filter(None, records)], values, at_edge, "" if records and all(records) else "failed")
+
+
+def _run_key(job: Job) -> str:
+    """Equal for jobs that are one run, although each would give its folder another name."""
+    return repr([job.identity and job.identity.terms, job.config.output_dir])
 
 
 def _undecided(job: Job) -> Job:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from experiments.commands import composition
@@ -38,7 +39,7 @@ class Composer:
         return Job(overrides, config, name)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
-        values = {}  # by position, the overrides that only put a value into the composed config
+        values: dict[int, Override] = {}  # by position, those that only put a value into the composed config
         for position, override in enumerate(map(self.parse, overrides)):
             if override.is_delete() or isinstance(override.value(), dict):  # it may undo earlier ones
                 values.clear()
