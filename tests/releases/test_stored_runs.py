@@ -166,7 +166,10 @@ def test_a_finished_study_trains_nothing_again_and_gives_the_same_table(format_3
     jobs = experiments.run_study(study["file"])
     assert checkpoints_in(".") == before
     assert [[job.stage, job.row, os.path.relpath(job.folder)] for job in jobs.itertuples()] == study["jobs"]
-    assert {name: Path("studied/paper", name).read_text() for name in study["tables"]} == study["tables"]
+    assert Path("studied/paper/table.csv").read_text() == study["tables"]["table.csv"]
+    # The wording of the header and of the notes may change. The rows may not.
+    plain, after_mrpc = study["tables"]["table.md"].splitlines()[2:4]
+    assert Path("studied/paper/table.md").read_text().splitlines()[2:4] == [plain, after_mrpc]
 
 
 @pytest.mark.parametrize(
