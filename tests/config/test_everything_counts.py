@@ -61,11 +61,11 @@ def paths(tmp_path_factory):
 
 
 def command_for(task, toy, text="data=sample trainer.steps=3"):
-    """Without dropout, whose masks depend on how a batch is split."""
+    """Without dropout, whose masks depend on how a batch is split, and so short that texts are cut."""
     model = [*toy, "model.dropout=0", "model.head_dropout=0"]
     if composition.compose([f"task={task}"]).model.generates:
         model = ["model=transformer_tiny", "model.layers=1", "model.dropout=0", "task.vocab_size=200"]
-    return composition.compose([f"task={task}", *model, "task.max_length=48", *BOLD_STEPS, *text.split()])
+    return composition.compose([f"task={task}", *model, "task.max_length=20", *BOLD_STEPS, *text.split()])
 
 
 def examples_of(annotation, current, texts):
