@@ -28,7 +28,9 @@ if __name__ == "__main__":
                 )
             )
             identity = json.loads((folder / "identity.json").read_text())
-            identity["config"] |= {"seed": number % 5, "optimizer.lr": 1e-5 * (1 + number // 5)}
+            del identity["sha256"]
+            for part in ("config", "settings"):
+                identity[part] |= {"seed": number % 5, "optimizer.lr": 1e-5 * (1 + number // 5)}
             (folder / "identity.json").write_text(json.dumps(identity))
             np.savez(folder / "predictions/eval.npz", mean=(random.random((408, 1)) < 0.7).astype(np.int8))
         times = []
