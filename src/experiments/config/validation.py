@@ -31,7 +31,7 @@ def validate(values: Mapping[str, Json]) -> Config:
     if not problems:
         sections = [value for value in vars(config).values() if isinstance(value, Section)]
         problems = [problem for section in (config, *sections) for problem in section.problems()]
-        generates = getattr(task_class, "generates", False) or task_class.__name__ == "Translate"  # TEMPORARY
+        generates = task_class.generates
         if config.model.generates != generates:
             fitting = next(kind for kind in get_args(AnyModel) if kind.generates == generates).usual_preset
             problems.append(f"model={config.choices['model']} cannot do this task. Try model={fitting}.")

@@ -170,6 +170,7 @@ class FittedTask:
 
 class Task(ABC, Generic[S]):
     Settings: ClassVar[type[TaskSettings]] = TaskSettings
+    generates: ClassVar[bool] = False  # whether it needs a model that writes a text
     samples_features: ClassVar[bool] = False  # whether its features depend on `data.seed`
 
     def __init__(self, config: Config, trained: Run | None = None) -> None:
