@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from experiments.comparison.frame import Cell, Column
+from experiments.comparison.frame import Cell, FrameColumn
 from experiments.core import bootstrap
 from experiments.core.metrics import ExampleStatistics
 
@@ -12,7 +12,7 @@ def called_worse(samples):
     cells = [Cell("") for _ in samples]
     for cell, sample in zip(cells, samples, strict=True):
         cell.values, cell.sample = sample.scores, sample
-    Column("", cells).judge_against_best()
+    FrameColumn("", cells).judge_against_best()
     return [cell.verdict == "worse" for cell in cells]
 
 

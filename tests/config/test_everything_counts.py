@@ -17,7 +17,7 @@ from experiments.config.roles import INPUT, Spelling, settings_of, spellings
 from experiments.config.validation import validate
 from experiments.features import cache
 from experiments.modes import runner
-from experiments.modes.identification import Request
+from experiments.modes.identification import RunRequest
 from experiments.tasks.opening import make_task
 
 from support import ROOT, SAMPLES, largest_gap, last_weights
@@ -155,7 +155,7 @@ def scores_of(result):
 
 def terms_of(config):
     """What tells finished runs apart, and with that the rows of a comparison."""
-    return Request(make_task(config)).spellings[0].terms
+    return RunRequest(make_task(config)).spellings[0].terms
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -13,8 +13,8 @@ from experiments.core.backend import tf
 from experiments.datasets.examples import Split
 from experiments.export import verification
 from experiments.features.pipeline import from_padded
-from experiments.modes import setup
-from experiments.tasks import splits
+from experiments.inference import python_inputs
+from experiments.tasks.opening import task_of_run
 
 from support import built, in_peer, task_for
 
@@ -110,8 +110,8 @@ found = [SentenceTransformer(each).encode(texts, normalize_embeddings=True).toli
 
 
 def our_vectors(task, run=None):
-    fitted = task.load(run, {} if run else {"train": splits.for_training(task.reader)["train"]})
-    examples = [task.reader.from_texts(0, text) for text in TEXTS[::2]]
+    fitted = task.load(run, {} if run else {"train": task.dataset.for_training()["train"]})
+    examples = python_inputs.examples(task.reader, TEXTS[::2])
     padded = verification.padded_features(fitted.featurizer.featurize(examples, Split("test", ())))
     batch = from_padded(**{name: tf.constant(each) for name, each in padded.items()})
     return built(fitted)[0].vectors(batch)["vectors"].numpy()
@@ -135,7 +135,7 @@ def test_sentence_encoders_come_in_and_go_out_with_their_own_vectors(toy, run, t
         assert [each["probabilities"] for each in again] == [pytest.approx(each, abs=1e-4) for each in ours]
     folders = [f"{folder}/export/sentence_transformers" for folder in tuned]
     for folder, vectors in zip(tuned, in_peer("transformers", ENCODE, [folders, TEXTS[::2]]), strict=True):
-        task = setup.task_of_run(composition.compose(["mode=predict", f"run={folder}"]))
+        task = task_of_run(composition.compose(["mode=predict", f"run={folder}"]))
         np.testing.assert_allclose(our_vectors(task, task.trained), vectors, atol=1e-5, err_msg=folder)
 
 

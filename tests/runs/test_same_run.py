@@ -15,7 +15,7 @@ from experiments import UserError
 from experiments.commands import composition
 from experiments.core.errors import Pruned
 from experiments.core.lease import Lease
-from experiments.modes.identification import Request
+from experiments.modes.identification import RunRequest
 from experiments.modes.train import train
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity, Stage
@@ -28,7 +28,7 @@ TICKETS = SAMPLES / "tickets"
 
 def digest(toy, text):
     task = task_for(*([] if "translate" in text else toy), *text.split())
-    return Request(task).spellings[0].digest
+    return RunRequest(task).spellings[0].digest
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_an_input_counts_by_its_content_and_not_by_its_path(toy, tmp_path, key):
     def terms(name, content):
         (tmp_path / name).write_text(content)
         task = task_for(*toy, "task=classify", "data=sample", f"{key}={tmp_path / name}")
-        return Request(task).spellings[0].terms
+        return RunRequest(task).spellings[0].terms
 
     assert terms("a.txt", "one\ntwo\n") == terms("b.txt", "one\ntwo\n") != terms("a.txt", "one\nthree\n")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from experiments.comparison.frame import BETTER, WITHIN_NOISE, WORSE, Cell, Column
+from experiments.comparison.frame import BETTER, WITHIN_NOISE, WORSE, Cell, FrameColumn
 from experiments.comparison.rendering import Page, Sheet
 from experiments.core.bootstrap import LEVEL
 from experiments.core.json_values import JsonObject
@@ -19,7 +19,7 @@ class Changes:
 
     def __init__(self, cells: list[Cell], mistakes: Sequence[Sequence[Mistake]]) -> None:
         """For each model, a cell with its one score, and its mistakes under the keys of their rows."""
-        column, old = Column.of(self.title, cells), mistakes[0]
+        column, old = FrameColumn.of(self.title, cells), mistakes[0]
         column.judge_against(column.cells[0])
         self._cells, self._metric = column.cells, column.metric
         self._accounts = [account for cell in self._cells if (account := cell.scores[0].account)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from experiments.comparison.scores import Score, over_present_classes
+from experiments.comparison.scores import RunScore, over_present_classes
 from experiments.core import bootstrap
 from experiments.core.json_values import JsonObject
 from experiments.reports.records import Record
@@ -29,7 +29,9 @@ NOT_RANKED = (
 class Cell:
     """One setting on one data set."""
 
-    def __init__(self, name: str, scores: Sequence[Score] = (), settings: JsonObject | None = None) -> None:
+    def __init__(
+        self, name: str, scores: Sequence[RunScore] = (), settings: JsonObject | None = None
+    ) -> None:
         """Of several scores with one seed only the last counts, since a repeated run adds no evidence."""
         self.name, self.scores, self.settings = name, scores, settings or {}
         by_seed = {score.seed: score for score in scores if score.value is not None}
@@ -67,7 +69,7 @@ class Cell:
 
 
 @dataclass
-class Column:
+class FrameColumn:
     """The settings that compete on one data set."""
 
     name: str
@@ -79,7 +81,7 @@ class Column:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, name: str, cells: list[Cell], split: str = "") -> "Column":
+    def of(cls, name: str, cells: list[Cell], split: str = "") -> "FrameColumn":
         """Scores the cells alike and resamples them, if they can be compared. It has no verdicts yet."""
         if not (first := next((score for cell in cells for score in cell.scores), None)):
             return cls(name, cells)

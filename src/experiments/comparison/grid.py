@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from experiments.comparison.frame import BEST, WORSE, Cell, Column
+from experiments.comparison.frame import BEST, WORSE, Cell, FrameColumn
 from experiments.comparison.rendering import Page, Sheet
 from experiments.comparison.scores import score_of
 from experiments.core import storage
@@ -132,7 +132,7 @@ class Grid:
         return Link(storage.name(path), f"./{quote(address)}/")
 
 
-def _column(name: str, rows: Sequence[str], entries: Mapping[str, Entry], wanted: str | None) -> Column:
+def _column(name: str, rows: Sequence[str], entries: Mapping[str, Entry], wanted: str | None) -> FrameColumn:
     """On the test set, if every run has one."""
     seeds = [
         (row, list(runs))
@@ -140,14 +140,14 @@ def _column(name: str, rows: Sequence[str], entries: Mapping[str, Entry], wanted
         for _, runs in itertools.groupby(() if entry.failure else entry.records, lambda record: record.seed)
     ]
     if not seeds:
-        return Column(name, list(map(Cell, rows)))
+        return FrameColumn(name, list(map(Cell, rows)))
     _, first = seeds[0]
     has_test = all(scores_in(runs[0].result, "test") and not runs[1:] for _, runs in seeds)
     split = "test" if has_test else None
     metric = wanted if wanted and score_of(first, wanted, split) else first[0].result["metric"]
     scores = [(row, score) for row, runs in seeds if (score := score_of(runs, metric, split))]
     cells = [Cell(row, [score for owner, score in scores if owner == row]) for row in rows]
-    column = Column.of(name, cells, SPLIT_NAMES[split or first[0].split])
+    column = FrameColumn.of(name, cells, SPLIT_NAMES[split or first[0].split])
     column.notes += [f"It has no {wanted}."] * (wanted not in (None, metric))
     if not any(cell.finished for cell in cells):
         column.notes.append("It has no scores. Give it a validation set or a test set.")
@@ -158,7 +158,7 @@ def _column(name: str, rows: Sequence[str], entries: Mapping[str, Entry], wanted
     return column
 
 
-def _average(columns: Sequence[Column]) -> Column:
+def _average(columns: Sequence[FrameColumn]) -> FrameColumn:
     """Seed by seed, and only for a row that has every cell."""
     units = [100 if _is_percentage(column) else 1 for column in columns]
     scales = [min(units) / unit for unit in units]
@@ -178,10 +178,10 @@ def _average(columns: Sequence[Column]) -> Column:
     lower_is_better = any(column.lower_is_better for column in columns)
     notes = ["Percentages are taken as fractions."] * (len(set(units)) > 1)
     is_ranked = all(column.is_ranked for column in columns)
-    return Column("Average", averages, "", "", lower_is_better, is_ranked, notes)
+    return FrameColumn("Average", averages, "", "", lower_is_better, is_ranked, notes)
 
 
-def _is_percentage(column: Column) -> bool:
+def _is_percentage(column: FrameColumn) -> bool:
     scores = [score for cell in column.cells for score in cell.scores]
     tops = [score.statistics.bounds[1] if score.statistics else score.value or 0 for score in scores]
     return not column.lower_is_better and max(tops, default=0) > 2

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from experiments.comparison import ranking_page
-from experiments.comparison.frame import BEHIND, Cell, Column
+from experiments.comparison.frame import BEHIND, Cell, FrameColumn
 from experiments.comparison.rendering import Page, Sheet
-from experiments.comparison.scores import Score, by_data_set
+from experiments.comparison.scores import RunScore, by_data_set
 from experiments.comparison.settings import by_setting, value_text
 from experiments.core.bootstrap import LEVEL
 from experiments.core.console import speed_text
@@ -26,13 +26,13 @@ class Ranking:
 
     def __init__(self, records: Sequence[Record], metric: str | None = None, with_runs: bool = False) -> None:
         self._with_runs = with_runs
-        self.columns: list[Column] = []
+        self.columns: list[FrameColumn] = []
         for (task, split, *_), scores in by_data_set(records, metric).items():
             # A study's trials chose among the settings, so they would flatter the one that they chose.
             seeds = [score for score in scores if not score.is_trial] or scores
             trials, groups = len(scores) - len(seeds), _by_rows(seeds)
             for group in groups:
-                self.columns.append(column := _ranked(Column.of(task, by_setting(group), split)))
+                self.columns.append(column := _ranked(FrameColumn.of(task, by_setting(group), split)))
                 column.notes += [f"The runs that a study made for tuning are left out ({trials:,})."] * bool(
                     trials
                 )
@@ -75,9 +75,9 @@ class Ranking:
         return lead, [section for of_column in sections for section in of_column]
 
 
-def _by_rows(scores: Sequence[Score]) -> list[list[Score]]:
+def _by_rows(scores: Sequence[RunScore]) -> list[list[RunScore]]:
     """An unfinished run has no rows to go by, and joins the first group."""
-    groups: list[list[Score]] = []
+    groups: list[list[RunScore]] = []
     for score in sorted(scores, key=lambda score: score.value is None):
         if group := next((group for group in groups if score.has_rows_of(group[0])), None):
             group.append(score)
@@ -86,7 +86,7 @@ def _by_rows(scores: Sequence[Score]) -> list[list[Score]]:
     return groups
 
 
-def _ranked(column: Column) -> Column:
+def _ranked(column: FrameColumn) -> FrameColumn:
     column.judge_against_best()
     if column.is_ranked:
         column.cells.sort(key=lambda cell: column.rank(cell.mean))
@@ -117,7 +117,7 @@ def _notes(cell: Cell, with_code: bool) -> Iterator[str]:
     yield from dict.fromkeys(caveat for account in accounts for caveat in account.caveats)
 
 
-def _heading(column: Column) -> dict[str, str]:
+def _heading(column: FrameColumn) -> dict[str, str]:
     data = column.cells[0].scores[0].data
     return {"task": column.name, "split": column.split, "data": data, "metric": column.metric}
 
@@ -133,7 +133,7 @@ def _figures(cell: Cell) -> JsonObject:
     )
 
 
-def _sheet(column: Column, with_runs: bool = False) -> Sheet:
+def _sheet(column: FrameColumn, with_runs: bool = False) -> Sheet:
     header = [*column.cells[0].settings, column.metric, "seeds", "examples/s", f"against best ({LEVEL:.0%})"]
     table = [[*header, "verdict", "notes", "runs"]]
     for cell in column.cells:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from experiments.comparison import changes
-from experiments.comparison.frame import BEST, NOT_RANKED, Cell, Column
-from experiments.comparison.scores import Score
+from experiments.comparison.frame import BEST, NOT_RANKED, Cell, FrameColumn
+from experiments.comparison.scores import RunScore
 from experiments.comparison.settings import value_text
 from experiments.core.errors import UserError, setting
 from experiments.core.json_values import Json, JsonObject
-from experiments.pages.page import Command
+from experiments.pages.page import CopiedCommand
 from experiments.reports import review
 from experiments.tasks.findings import MAX_SERIES, Chart, Section
 
@@ -19,11 +19,11 @@ MAX_EXAMPLES = 300
 MAX_LABEL = 40  # characters
 
 
-def _best_seed(column: Column, cell: Cell) -> Score:
+def _best_seed(column: FrameColumn, cell: Cell) -> RunScore:
     return min(cell.finished, key=lambda score: column.rank(score.value))
 
 
-def answer(column: Column) -> Iterator[str | Command]:
+def answer(column: FrameColumn) -> Iterator[str | CopiedCommand]:
     """Which setting won, whether that is more than luck, and what to do with it."""
     best, *others = column.cells
     if not best.finished or (others and not column.is_ranked):
@@ -42,13 +42,13 @@ def answer(column: Column) -> Iterator[str | Command]:
     folder = value_text(record.run.path)
     if record.folds:
         yield "To train that setting on all rows:"
-        yield Command(f"python -m experiments {setting('like', folder)} data.folds=null data.fold=0")
+        yield CopiedCommand(f"python -m experiments {setting('like', folder)} data.folds=null data.fold=0")
     else:
         yield f"Go on with its run of seed {record.seed}. This shows what that run gets wrong:"
-        yield Command(f"python -m experiments mode=report {setting('run', folder)}")
+        yield CopiedCommand(f"python -m experiments mode=report {setting('run', folder)}")
 
 
-def details(column: Column) -> Iterator[Section]:
+def details(column: FrameColumn) -> Iterator[Section]:
     cells = column.cells
     yield Section("Charts", charts=charts_of(column))
     if column.is_ranked and cells[1:] and cells[1].finished:
@@ -57,7 +57,7 @@ def details(column: Column) -> Iterator[Section]:
     yield Section("Runs", table=[("setting", "seed", "folder"), *folders])
 
 
-def _best_against_rival(column: Column) -> Section:
+def _best_against_rival(column: FrameColumn) -> Section:
     """The best run of each of the first two rows."""
     title = "Where the best run is right and its rival wrong"
     try:
@@ -72,12 +72,12 @@ def _best_against_rival(column: Column) -> Section:
     return changes.section(title, f"The rival is {column.cells[1].name}. {text}", won[:MAX_EXAMPLES], "rival")
 
 
-def charts_of(column: Column) -> list[Chart]:
+def charts_of(column: FrameColumn) -> list[Chart]:
     """In both, a line is the mean over the seeds, and its band reaches from the lowest to the highest."""
     return [_against_setting(column), _curves(column)]
 
 
-def _against_setting(column: Column) -> Chart:
+def _against_setting(column: FrameColumn) -> Chart:
     """The key with the most values goes along the axis, and the others get a line for each value."""
     cells, keys = [cell for cell in column.cells if cell.finished], column.cells[0].settings
     key = max(keys, key=lambda key: len({str(cell.settings[key]) for cell in cells}), default="")
@@ -91,7 +91,7 @@ def _against_setting(column: Column) -> Chart:
     return _banded("The mean and the range of the seeds", key, column.metric, lines, is_logarithmic=is_wide)
 
 
-def _curves(column: Column) -> Chart:
+def _curves(column: FrameColumn) -> Chart:
     lines: dict[str, dict[Json, list[float]]] = defaultdict(lambda: defaultdict(list))
     for cell in column.cells[:MAX_SERIES]:
         for record in (record for score in cell.finished or cell.scores for record in score.records):

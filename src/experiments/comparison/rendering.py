@@ -9,10 +9,10 @@ from experiments.core.console import printable
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.pages import page
-from experiments.pages.page import Command, Strong
+from experiments.pages.page import CopiedCommand, Strong
 from experiments.tasks.findings import Section
 
-Page = tuple[Sequence[str | Command], Sequence[Section]]  # the answer that it leads with, and the rest
+Page = tuple[Sequence[str | CopiedCommand], Sequence[Section]]  # the answer that it leads with, and the rest
 
 
 class Sheet(NamedTuple):

@@ -23,7 +23,7 @@ from experiments.tasks.protocols import Prediction
 
 
 @dataclass(frozen=True)
-class Score:
+class RunScore:
     metric: str
     lower_is_better: bool
     value: float | None  # None until it has finished
@@ -56,7 +56,7 @@ class Score:
         terms = self.records[0].terms.items()
         return {key: value for key, value in terms if key.startswith(("task.", "data.", "your code"))}
 
-    def has_rows_of(self, other: "Score") -> bool:
+    def has_rows_of(self, other: "RunScore") -> bool:
         """A user's task may read other rows than its fingerprint says, so counts and gold must agree."""
         if (self.split, self.data) != (other.split, other.data):
             return False
@@ -73,9 +73,9 @@ def gold_fingerprint(predictions: Iterable[Prediction]) -> str:
     return fingerprints.of_value([sorted(str(part).casefold() for part in parts) for parts in lists])
 
 
-def by_data_set(records: Sequence[Record], metric: str | None) -> dict[tuple[str, ...], list[Score]]:
+def by_data_set(records: Sequence[Record], metric: str | None) -> dict[tuple[str, ...], list[RunScore]]:
     """By task, split, metric and data. With a `metric`, the runs that have it are scored by that."""
-    alike: dict[tuple[str, ...], list[Score]] = defaultdict(list)
+    alike: dict[tuple[str, ...], list[RunScore]] = defaultdict(list)
     for runs in folds.pooled(records):
         first = runs[0]
         if not (score := score_of(runs, metric, is_complete=len(runs) == (first.folds or 1))):
@@ -92,7 +92,7 @@ def by_data_set(records: Sequence[Record], metric: str | None) -> dict[tuple[str
 
 def score_of(
     runs: Sequence[Record], name: str | None, split: str | None = None, is_complete: bool = True
-) -> Score | None:
+) -> RunScore | None:
     """None if the task has no such metric. The weights are still those that the run's own metric chose."""
     result, split = runs[0].result, split or runs[0].split
     name = name or result["metric"]
@@ -113,7 +113,7 @@ def score_of(
             value, statistics = _from_results(runs, split, name)
     value = None if value is None or math.isnan(value) else value
     lower_is_better = result["lower_is_better"] if is_stored else lower_is_better
-    return Score(name, lower_is_better, value, statistics, account, runs, split)
+    return RunScore(name, lower_is_better, value, statistics, account, runs, split)
 
 
 def _metric(record: Record, name: str) -> Metric[Prediction] | None:
@@ -145,7 +145,7 @@ def _from_results(
     return joined.score(), joined
 
 
-def over_present_classes(score: Score) -> Score:
+def over_present_classes(score: RunScore) -> RunScore:
     """A macro-F1 without the classes that are only predicted, which differ from model to model."""
     if not score.statistics:
         return score

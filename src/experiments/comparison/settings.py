@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from experiments.comparison.frame import Cell
-from experiments.comparison.scores import Score
+from experiments.comparison.scores import RunScore
 from experiments.core import storage
 from experiments.core.json_values import Json, JsonObject
 from experiments.reports.records import Record
@@ -15,7 +15,7 @@ from experiments.runs.identity import UNKNOWN
 FINGERPRINT = re.compile("[0-9a-f]{32,}")
 
 
-def by_setting(scores: Sequence[Score]) -> list[Cell]:
+def by_setting(scores: Sequence[RunScore]) -> list[Cell]:
     """A cell for the runs whose identities differ only in the seed."""
     described = [
         {
@@ -26,7 +26,7 @@ def by_setting(scores: Sequence[Score]) -> list[Cell]:
         for score in scores
     ]
     fullest_first = sorted(described, key=lambda terms: list(terms.values()).count(UNKNOWN))
-    groups: dict[str, list[Score]] = defaultdict(list)
+    groups: dict[str, list[RunScore]] = defaultdict(list)
     for score, terms in zip(scores, described, strict=True):
         if UNKNOWN in terms.values():  # what a run did not record cannot part it from others
             terms = next(other for other in fullest_first if _agrees(terms, other))

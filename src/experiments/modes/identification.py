@@ -19,7 +19,7 @@ from experiments.runs.lookup import RunIndex, find_run
 from experiments.tasks.protocols import AnyTask
 
 
-class Request:
+class RunRequest:
     """The identities under which a command may have made a run."""
 
     def __init__(self, task: AnyTask) -> None:
@@ -104,7 +104,7 @@ def _idle_data(task: AnyTask, splits: Mapping[str, Split], files: Mapping[str, s
 
 @dataclass(frozen=True)
 class Located:
-    request: Request  # with any values that the run keeps
+    request: RunRequest  # with any values that the run keeps
     run: Run  # its folder need not exist
     is_complete: bool  # it has finished, and at the length that is asked for now
 
@@ -115,7 +115,7 @@ class Located:
 
 def locate_run(task: AnyTask, *, in_sweep: bool = False, index: RunIndex | None = None) -> Located:
     """The run that the task's command means. In a sweep, a job takes over no run of another variant."""
-    request = Request(task)
+    request = RunRequest(task)
     run = find_run(task.config, request.spellings, request.closest, in_sweep, index or RunIndex())
     if not run.exists():
         return Located(request, run, False)
@@ -123,13 +123,13 @@ def locate_run(task: AnyTask, *, in_sweep: bool = False, index: RunIndex | None 
     closest = request.closest(stored)
     if closest.kept != request.spellings[0].kept:
         log.info("This run keeps the rows that it held out, which a new run would choose otherwise.")
-        request = Request(type(task)(task.config.replaced(closest.kept)))
+        request = RunRequest(type(task)(task.config.replaced(closest.kept)))
     return Located(request, run, run.is_finished and closest.digest == stored.digest)
 
 
 def possible_identities(task: AnyTask) -> Iterator[Identity]:
     """That of a new run, and then those that earlier runs of the same command may have."""
-    request = Request(task)
+    request = RunRequest(task)
     yield from request.spellings
     kept = list(values_with(KEPT, task.config))
     for count in range(1, len(kept) + 1):
@@ -137,7 +137,7 @@ def possible_identities(task: AnyTask) -> Iterator[Identity]:
             yield from request.identities(dict.fromkeys(keys, True))
 
 
-def warn_of_changes_since(model: Run, request: Request) -> None:
+def warn_of_changes_since(model: Run, request: RunRequest) -> None:
     """For `like=`: the same paths may no longer hold what that run read."""
     stored, then, config = Identity.stored(model), model.config(), request.task.config
     now = request.closest(stored)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from experiments.commands import composition, published
 from experiments.comparison.changes import Changes
 from experiments.comparison.frame import Cell
-from experiments.comparison.scores import Score, gold_fingerprint
+from experiments.comparison.scores import RunScore, gold_fingerprint
 from experiments.core.errors import UserError
 from experiments.devices import global_settings
 from experiments.inference.predictor import Predictor
@@ -35,7 +35,9 @@ def compare_on(gold: str, models: Sequence[str], overrides: Sequence[str], name:
             )
         statistics = metric.statistics(evaluation.labelled)
         cells.append(
-            Cell(path, [Score(name, metric.lower_is_better, statistics.score(), statistics, scored.account)])
+            Cell(
+                path, [RunScore(name, metric.lower_is_better, statistics.score(), statistics, scored.account)]
+            )
         )
         rows = stored.joined(task.dataset.by_key(split), evaluation.by_key)
         mistakes.append(review(task, scorer, name, rows).mistakes)

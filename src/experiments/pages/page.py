@@ -7,7 +7,7 @@ from typing import NamedTuple
 from experiments.tasks.findings import Case, Chart, Section, shortened
 
 
-class Command(NamedTuple):
+class CopiedCommand(NamedTuple):
     """A line in a page's lead, with a button that copies it."""
 
     text: str
@@ -27,7 +27,7 @@ class Strong(NamedTuple):
     rest: str
 
 
-def render(title: str, lead: Sequence[str | Command], sections: Sequence[Section]) -> str:
+def render(title: str, lead: Sequence[str | CopiedCommand], sections: Sequence[Section]) -> str:
     return filled("page.html", title=title, lead=lead, sections=sections)
 
 

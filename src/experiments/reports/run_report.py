@@ -39,7 +39,7 @@ USUAL_ADVICE = "Read the mistakes below. Then try more data, more trainer.epochs
 
 
 @dataclass(frozen=True)
-class Subject:
+class ReportedRows:
     """What a report is about."""
 
     split: str
@@ -78,7 +78,7 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     return paths
 
 
-def _subject(task: AnyTask, run: Run, scorer: Scorer[Prediction]) -> Subject:
+def _subject(task: AnyTask, run: Run, scorer: Scorer[Prediction]) -> ReportedRows:
     """The model is run only where the stored predictions do not answer the command."""
     if not (split := _stored_split(task, run)):
         return _evaluated(Predictor(task.config, functools.partial(evaluation_splits, follows_edits=True)))
@@ -108,25 +108,27 @@ def _stored_split(task: AnyTask, run: Run) -> str | None:
     return None
 
 
-def _evaluated(predictor: Predictor) -> Subject:
+def _evaluated(predictor: Predictor) -> ReportedRows:
     name, split = next(iter(predictor.splits.items()))
     scored = predictor.evaluate(split)
     rows = stored.joined(predictor.task.dataset.by_key(split), scored.evaluation.by_key)
-    return Subject(name, rows, scored.evaluation.scores, scored.account)
+    return ReportedRows(name, rows, scored.evaluation.scores, scored.account)
 
 
-def _of_runs(runs: Sequence[Run], split: str, scorer: Scorer[Prediction], cache_dir: str | None) -> Subject:
+def _of_runs(
+    runs: Sequence[Run], split: str, scorer: Scorer[Prediction], cache_dir: str | None
+) -> ReportedRows:
     """Folds are scored together, if their predictions hold the gold."""
     tasks = [stored.task_of(run, cache_dir) for run in runs]
     parts = [stored.rows_of(task, split) for task in tasks]
     accounts = [_account(task, split, rows) for task, rows in zip(tasks, parts, strict=True)]
     predictions = [row.prediction for rows in parts for row in rows]
     if len(runs) == 1 or not all("gold" in prediction for prediction in predictions):
-        return Subject(split, parts[0], scores_in(runs[0].result(), split), accounts[0], runs[:1])
+        return ReportedRows(split, parts[0], scores_in(runs[0].result(), split), accounts[0], runs[:1])
     whole = Account.of_folds(accounts, tasks[0].config.data.folds or 1)
     account = dataclasses.replace(whole, scope=remarks_of(scorer, predictions).scope)
     scores = {"examples": len(predictions), **scorer.score(predictions)}
-    return Subject(split, [row for rows in parts for row in rows], scores, account, runs)
+    return ReportedRows(split, [row for rows in parts for row in rows], scores, account, runs)
 
 
 def _account(task: AnyTask, split: str, rows: Sequence[Answered]) -> Account:
@@ -144,7 +146,7 @@ def _account(task: AnyTask, split: str, rows: Sequence[Answered]) -> Account:
     )
 
 
-def _summary(run: Run, subject: Subject, metric: Metric[Prediction]) -> JsonObject:
+def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> JsonObject:
     result, statistics = run.result(), None
     labelled = [row.prediction for row in subject.rows if "gold" in row.prediction]
     if labelled and metric.statistics:
@@ -168,7 +170,7 @@ def _summary(run: Run, subject: Subject, metric: Metric[Prediction]) -> JsonObje
 
 
 def _lead(
-    subject: Subject, summary: JsonObject, scorer: Scorer[Prediction], advice: Sequence[str]
+    subject: ReportedRows, summary: JsonObject, scorer: Scorer[Prediction], advice: Sequence[str]
 ) -> Iterator[str]:
     name, score, runs = summary["metric"], summary["score"], subject.runs
     digits = 2 if abs(score) > 10 else 4

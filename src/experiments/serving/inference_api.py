@@ -14,10 +14,10 @@ from experiments.tasks.protocols import Prediction, Serving
 
 MAX_INPUTS = 256  # in one request
 Input = str | dict[str, str]
-P = TypeVar("P", bound="Parameters")
+P = TypeVar("P", bound="RequestParameters")
 
 
-class Parameters(BaseModel):
+class RequestParameters(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
@@ -26,27 +26,27 @@ class Request(BaseModel, Generic[P]):
     parameters: P | None = None
 
 
-class ClassParameters(Parameters):
+class ClassParameters(RequestParameters):
     top_k: Annotated[int, Field(ge=1)] | None = None
     function_to_apply: Literal["softmax"] | None = None
 
 
-class LabelParameters(Parameters):
+class LabelParameters(RequestParameters):
     top_k: Annotated[int, Field(ge=1)] | None = None
     function_to_apply: Literal["sigmoid"] | None = None
 
 
-class ScoreParameters(Parameters):
+class ScoreParameters(RequestParameters):
     top_k: Annotated[int, Field(ge=1)] | None = None
     function_to_apply: Literal["none"] | None = None
 
 
-class EntityParameters(Parameters):
+class EntityParameters(RequestParameters):
     aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None  # entities come whole
     ignore_labels: list[str] | None = None
 
 
-class AnswerParameters(Parameters):
+class AnswerParameters(RequestParameters):
     top_k: Literal[1] | None = None
     align_to_words: bool | None = None
     handle_impossible_answer: bool | None = None  # a model that has learnt to say so always does
@@ -74,7 +74,7 @@ def _labels(prediction: Prediction, parameters: LabelParameters) -> Json:
     return found[: parameters.top_k] if parameters.top_k else [each for each in found if each["applies"]]
 
 
-def _score(prediction: Prediction, _: Parameters) -> Json:
+def _score(prediction: Prediction, _: RequestParameters) -> Json:
     return [{"label": "score", "score": prediction["score"]}]
 
 
@@ -92,7 +92,7 @@ def _entities(prediction: Prediction, parameters: EntityParameters) -> Json:
     ]
 
 
-def _answer(prediction: Prediction, _: Parameters) -> Json:
+def _answer(prediction: Prediction, _: RequestParameters) -> Json:
     """No answer is an empty one at offset 0. A page's paragraph comes with its short answer."""
     long = prediction.get("long_answer_text")
     found = {
@@ -106,14 +106,14 @@ def _answer(prediction: Prediction, _: Parameters) -> Json:
     return found | {"long_answer": long, **{key: prediction[key] for key in ("long_start", "long_end")}}
 
 
-def _translation(prediction: Prediction, _: Parameters) -> Json:
+def _translation(prediction: Prediction, _: RequestParameters) -> Json:
     return {"translation_text": prediction["translation"]}
 
 
 @dataclass(frozen=True)
 class Dialect:
     shown_as: str  # on the page
-    parameters: type[Parameters]
+    parameters: type[RequestParameters]
     answer: Callable[[Prediction, Any], Json]
     always_lists: bool  # whether the answer to a single input is also wrapped in a list
 
@@ -130,10 +130,10 @@ DIALECTS = {
     "regression": Dialect("score", ScoreParameters, _score, always_lists=True),
     "token-classification": Dialect("entities", EntityParameters, _entities, always_lists=False),
     "question-answering": Dialect("answer", AnswerParameters, _answer, always_lists=False),
-    "translation": Dialect("translation", Parameters, _translation, always_lists=True),
+    "translation": Dialect("translation", RequestParameters, _translation, always_lists=True),
 }
 # For a task of the user's own that is none of these.
-PLAIN = Dialect("json", Parameters, lambda prediction, _: prediction, always_lists=False)
+PLAIN = Dialect("json", RequestParameters, lambda prediction, _: prediction, always_lists=False)
 
 
 def dialect_for(serving: Serving | None) -> Dialect:

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from experiments.tasks.nq.visible_html import Mark, marks
+from experiments.tasks.nq.visible_html import TextMark, marks
 
 # The elements that are candidates, and the tag that Natural Questions has for each.
 CANDIDATES = {"p": "P", "pre": "P", "table": "Table", "ul": "Ul", "ol": "Ol", "dl": "Dl"}
@@ -47,7 +47,7 @@ def of_html(source: str) -> list[PageBlock]:
     blocks: list[PageBlock] = []
     page = list(marks(source))
     titles = [mark.start for mark in page if mark.tag in ("h1", "h2")]
-    loose: list[Mark] = []  # outside any candidate, as in a bare <div>
+    loose: list[TextMark] = []  # outside any candidate, as in a bare <div>
     remaining = iter(page)
     for mark in remaining:
         if mark.tag in ("", "br") or mark.tag in INLINE:
@@ -68,7 +68,7 @@ def of_html(source: str) -> list[PageBlock]:
     return blocks
 
 
-def _paragraph(source: str, content: Sequence[Mark]) -> list[PageBlock]:
+def _paragraph(source: str, content: Sequence[TextMark]) -> list[PageBlock]:
     """One block with the text of these marks, or none if it has no word."""
     parts: list[str] = []
     starts, ends = array("i"), array("i")

@@ -28,7 +28,7 @@ class TooDeep(Exception):
     pass
 
 
-class Mark(NamedTuple):
+class TextMark(NamedTuple):
     """A text, or an element's opening or closing. Both of those have the whole element's place."""
 
     tag: str  # empty for a text
@@ -78,10 +78,10 @@ class _Parser(ParseEngine):
         """What is misplaced in a table stays there, so that texts keep the order of the source."""
 
 
-def marks(source: str) -> Iterator[Mark]:
+def marks(source: str) -> Iterator[TextMark]:
     """In order, without scripts, styles, navigation and what stays hidden."""
     controlled = set(re.findall(r"[\w-]+", " ".join(map("".join, _CONTROL.findall(source)))))
-    pending: list[tuple[Mark, Any]] = [(Mark("div", 0, len(source), 0), _Parser(source).parse())]
+    pending: list[tuple[TextMark, Any]] = [(TextMark("div", 0, len(source), 0), _Parser(source).parse())]
     while pending:  # a page may be deeper than Python's stack
         mark, element = pending.pop()
         yield mark
@@ -89,18 +89,18 @@ def marks(source: str) -> Iterator[Mark]:
             pending += [(mark._replace(closes=True), None), *list(_children(mark, element, controlled))[::-1]]
 
 
-def _children(parent: Mark, element: Any, controlled: set[str]) -> Iterator[tuple[Mark, Any]]:
+def _children(parent: TextMark, element: Any, controlled: set[str]) -> Iterator[tuple[TextMark, Any]]:
     """An element without an end tag reaches to its next sibling, or to its parent's end."""
     nodes = [node for node in element.children if isinstance(node, _Text | Element)]
     starts = [node.start if isinstance(node, _Text) else node.origin_offset or 0 for node in nodes]
     previous = None
     for node, start, following in zip(nodes, starts, [*starts[1:], 0], strict=False):
         if isinstance(node, _Text):
-            yield Mark("", start, node.end, parent.depth + 1), None
+            yield TextMark("", start, node.end, parent.depth + 1), None
             continue
         if _is_shown(node, previous, controlled):
             end = node._end_tag_end or (following if following > start else parent.end)
-            yield Mark(node.name, start, end, parent.depth + 1), node
+            yield TextMark(node.name, start, end, parent.depth + 1), node
         previous = node
 
 
