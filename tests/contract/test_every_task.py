@@ -51,7 +51,7 @@ CANNOT_APPLY = {
     "translate": EXPORTS,
 }
 SHARED_LIMIT = "the beam search of a sentence goes on to the limit of the longest one in its batch"
-KNOWN_FAULTS = {("translate", promise): SHARED_LIMIT for promise in ("python", "server", "neighbours")}
+KNOWN_FAULTS = {("translate", promise): SHARED_LIMIT for promise in ("python", "server")}
 
 
 def cases():

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 
+import psutil
 from joblib.externals import loky
 
 from experiments import api
@@ -162,9 +164,16 @@ def helper_process() -> Executor:
 def _prepare_helper() -> None:
     from experiments.core.backend import tf
 
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.disable(logging.WARNING)
     [cpu, *_] = tf.config.list_physical_devices("CPU")  # it cannot be split once a tensor has been made
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+def _exit_with_parent() -> None:
+    """A parent that is killed cannot tell its helper to stop."""
+    psutil.Process(os.getppid()).wait()
+    os._exit(1)
 
 
 def _follow(folder: str, import_path: Sequence[str]) -> None:
