@@ -11,14 +11,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from experiments import api
 from experiments.commands import composition
 from experiments.config.names import built_in_modules, locate
-from experiments.config.schema import TuningConfig
+from experiments.config.schema import EncoderConfig, TuningConfig
 from experiments.contract import alterations
 from experiments.contract.subject import Subject
 from experiments.core.errors import Interrupted, UserError
@@ -31,6 +31,7 @@ from experiments.inference import python_inputs
 from experiments.inference.predictor import Predictor
 from experiments.runs.exported import RECORD, open_run
 from experiments.runs.folder import Run, runs_under
+from experiments.runs.result import scores_in
 from experiments.tasks.protocols import Prediction
 
 WEIGHT_ROUNDING = 1e-5  # a hundredth of the learning rate
@@ -237,7 +238,9 @@ def _opened_export(subject: Subject, folder: str) -> Callable[[Sequence[Any]], l
         config = composition.compose(["mode=predict", f"run={folder}"])
     else:
         config = composition.compose(["mode=predict", *subject.opening])
-        model = dataclasses.replace(config.model, source=folder, pretrained=True, vocab=None)
+        model = dataclasses.replace(
+            cast(EncoderConfig, config.model), source=folder, pretrained=True, vocab=None
+        )
         merged = TuningConfig(method="full", size=None, init_scale=None)
         config = dataclasses.replace(config, run=None, model=model, tuning=merged)
     predictor = Predictor(config, lambda _: {"eval": subject.validation})
@@ -265,7 +268,7 @@ def export(subject: Subject, export_format: str) -> None:
 def score(subject: Subject) -> None:
     """The reported score is what the task's metric gives on the answers of `mode=predict`."""
     scorer, name = subject.fitted.scorer, subject.validation.name
-    reported = {metric.name: subject.run.result()[name][metric.name] for metric in scorer.metrics}
+    reported = {metric.name: scores_in(subject.run.result(), name)[metric.name] for metric in scorer.metrics}
     rescored = []
     for path in subject.prediction_files:  # `mode=score` takes at most a few of the formats
         with suppress(UserError):

@@ -46,7 +46,8 @@ class Subject:
         folder: str | os.PathLike[str],
         helper: Executor,
     ) -> None:
-        self._config_dir, self._folder, self._helper = config_dir and os.fspath(config_dir), folder, helper
+        self._config_dir = os.fspath(config_dir) if config_dir else None
+        self._folder, self._helper = folder, helper
         # The hardware is ours to choose, and a run that the command names must not be trained further.
         self._command = [
             f"like={text.partition('=')[2]}" if key_of(text) == "run" else text
