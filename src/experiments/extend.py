@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from experiments.config.schema import TaskSettings
 from experiments.core.metrics import Metric
-from experiments.datasets.examples import Encoded, Facts, Skipped, Split
+from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Field, Layout
 from experiments.models.families.bert import Bert

@@ -50,16 +50,12 @@ CANNOT_APPLY = {
     "nq_tables": {"export_huggingface"},
     "translate": EXPORTS,
 }
-SHARED_LIMIT = "the beam search of a sentence goes on to the limit of the longest one in its batch"
-KNOWN_FAULTS = {("translate", promise): SHARED_LIMIT for promise in ("python", "server")}
 
 
 def cases():
     for task in COMMANDS:
         for promise in PROMISES:
             marks = [pytest.mark.heavy] if promise in HEAVY.get(task, ()) else []
-            if fault := KNOWN_FAULTS.get((task, promise)):
-                marks.append(pytest.mark.xfail(reason=fault, raises=AssertionError, strict=True))
             yield pytest.param(task, promise, marks=marks, id=f"{task}-{promise}")
 
 

@@ -25,7 +25,8 @@ from support import ROOT, SAMPLES, run_command, run_script
 
 TRANSLATE = "task=translate model=transformer_tiny model.layers=1 task.vocab_size=99"
 FAMILIES = ROOT / "tests/models/references"
-# Every task, kind of attention, optimizer, schedule, tuning method, loop and mode occurs.
+# The contract traces each task as it comes. Here every kind of attention, optimizer, schedule, tuning
+# method, loop and mode occurs.
 TRACED = [
     "{toy} task=imdb task.head=max_mean tuning=adapter optimizer=radam schedule=one_cycle optimizer.l2=0.01",
     "{toy} task=glue task.name=stsb tuning=lora optimizer=lamb schedule=cosine trainer.loop=fit export=true",
@@ -44,16 +45,15 @@ TRACED = [
 
 @pytest.mark.slow
 @pytest.mark.heavy
-def test_every_tasks_steps_trace_under_a_real_tpu_strategy(toy, tmp_path):
+def test_other_families_optimizers_and_loops_trace_for_a_tpu(toy, tmp_path):
     commands = [
         text if "LAST_RUN" in text else f"{text.format(toy=toy[0])} data=sample trainer.steps=2"
         for text in TRACED
     ]
-    done = run_command(2, *commands, module="stand_ins.traced_tpu", cwd=tmp_path)
+    done = run_command(*commands, module="stand_ins.traced_tpu", cwd=tmp_path)
     for command, report in zip(commands, map(json.loads, done.stdout.splitlines()), strict=True):
-        assert not report["error"], report["error"]
-        assert report["replicated_steps"] >= (1 if "mode=" in command else 2), command
-        assert (report["dynamic_inputs"], report["without_kernel"]) == (0, []), command
+        assert report["steps"] >= (1 if "mode=" in command else 2), command
+        assert report["obstacles"] == [], command
     assert "on 2 TPU in bfloat16" in done.stderr
 
 

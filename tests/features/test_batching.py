@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from experiments.commands import composition
 from experiments.core.backend import tf
-from experiments.datasets.examples import GIVEN, Encoded, Facts, Keyed
+from experiments.datasets.examples import GIVEN, Facts, Keyed
 from experiments.devices.cluster import Cluster
 from experiments.features import padding, pipeline, plan, preparation
+from experiments.features.encoded import Encoded
 from experiments.features.layout import Field, Layout
 from experiments.features.plan import Batching, Plan, first_fit_decreasing
 from experiments.features.preparation import Sharder

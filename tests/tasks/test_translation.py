@@ -213,7 +213,11 @@ def test_our_beam_search_finds_what_model_gardens_does(tmp_path):
     model, _ = built(task.load(task.trained))
     draw = np.random.default_rng(0)
     sources = draw.integers(3, 99, (24, 14), np.int32) * (np.arange(14) < draw.integers(1, 15, (24, 1)))
-    theirs = model._search(tf.constant(sources, tf.int32)).numpy()  # a static shape takes Model Garden's
+    # A static shape takes Model Garden's search. Its limit follows from the width, so each length goes alone.
+    theirs, lengths = np.zeros((24, 14 + 6), np.int32), np.count_nonzero(sources, axis=1)
+    for length in np.unique(lengths):
+        same = lengths == length
+        theirs[same, : length + 6] = model._search(tf.constant(sources[same, :length], tf.int32))
     ours = tf.function(
         model._search, input_signature=[tf.TensorSpec([None, None], tf.int32)], autograph=False
     )(sources.astype(np.int32))

@@ -10,7 +10,7 @@ import experiments
 from experiments.commands import composition
 from experiments.devices import global_settings
 from experiments.models.split_vocabulary import WORDS
-from experiments.modes import learners
+from experiments.modes import learners, train
 from experiments.sweeps import progress
 from experiments.training.step import TrainStep
 
@@ -81,7 +81,7 @@ def test_a_job_after_another_is_traced_no_more_and_ends_as_it_does_alone(
             *f"{settings} data=sample trainer.steps=5 {job}".split(),
         ]
         with global_settings.preserved():
-            return train(composition.compose(overrides), in_sweep=True)
+            return train.train(composition.compose(overrides), in_sweep=True)
 
     in_sweep(JOBS[0])
     second = in_sweep(JOBS[1])

@@ -21,7 +21,8 @@ from joblib.externals import loky
 from experiments import api
 from experiments.commands import composition
 from experiments.commands.overrides import key_of
-from experiments.datasets.examples import Encoded, Split
+from experiments.datasets.examples import Split
+from experiments.features.encoded import Encoded
 from experiments.runs.folder import Run
 from experiments.tasks.opening import task_of_run
 from experiments.tasks.protocols import AnyTask, FittedTask, Prediction

@@ -2,13 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from experiments.core import fingerprints
 from experiments.core.errors import UserError
-from experiments.core.json_values import JsonObject
-from experiments.features.layout import Feature
 from experiments.readers.columns import folded
 
 E = TypeVar("E")  # an example
@@ -87,16 +85,3 @@ class Skipped(NamedTuple):
 
     reason: str  # completes "3 rows ..."
     where: str
-
-
-@dataclass
-class Encoded:
-    """One of the user's examples, ready for the model."""
-
-    features: list[Feature]  # several where a long text is covered by windows
-    metadata: JsonObject = field(default_factory=dict)  # what decoding and scoring will need
-    length: int = 0  # in tokens, before any were cut
-    labelled: bool = True
-    classes: Sequence[str] = ()  # to report their balance
-    warnings: Sequence[str] = ()  # counted and reported, such as "truncated"
-    token_counts: Mapping[str, int] = field(default_factory=dict)  # of its text: "all", and "unknown"

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from experiments.core.backend import Tensor, tf
 from experiments.core.errors import RunFailed
-from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.datasets.examples import Skipped, Split
 from experiments.export.exporter import Trained
+from experiments.features.encoded import Encoded
 from experiments.features.padding import padded
 from experiments.inference import python_inputs
 from experiments.models.backbone import TrainedHead

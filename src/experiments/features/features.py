@@ -20,7 +20,8 @@ import numpy as np
 from experiments.core import fingerprints, storage
 from experiments.core.fingerprints import Damaged
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import Encoded, Skipped
+from experiments.datasets.examples import Skipped
+from experiments.features.encoded import Encoded
 from experiments.features.layout import Layout
 from experiments.features.tally import Tally
 

@@ -6,7 +6,8 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
-from experiments.datasets.examples import Encoded, Keyed, Skipped, Split
+from experiments.datasets.examples import Keyed, Skipped, Split
+from experiments.features.encoded import Encoded
 from experiments.features.layout import Layout
 
 E = TypeVar("E")  # an example

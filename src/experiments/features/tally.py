@@ -7,7 +7,8 @@ import numpy as np
 
 from experiments.core.console import log
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import NO_ID, NO_TEXT, Encoded, Skipped
+from experiments.datasets.examples import NO_ID, NO_TEXT, Skipped
+from experiments.features.encoded import Encoded
 
 CONSEQUENCES = {NO_TEXT: "What is predicted for them means nothing.", NO_ID: "Their id stays blank."}
 MAX_UNKNOWN_SHARE = 0.05

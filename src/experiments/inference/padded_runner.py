@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Encoded, Facts, Keyed, Skipped, Split
+from experiments.datasets.examples import Facts, Keyed, Skipped, Split
 from experiments.features import padding
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import encoded_rows, shard_size_of
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
 from experiments.features.tally import Tally

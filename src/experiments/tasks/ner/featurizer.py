@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from experiments.core.json_values import Json, JsonObject
-from experiments.datasets.examples import NO_TEXT, Encoded, Split
+from experiments.datasets.examples import NO_TEXT, Split
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Feature, Field, Layout
 from experiments.models.backbone import Backbone

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
-from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
+from experiments.datasets.examples import NO_TEXT, Skipped, Split
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from experiments.core.json_values import Json
-from experiments.datasets.examples import NO_TEXT, Encoded, Skipped, Split
+from experiments.datasets.examples import NO_TEXT, Skipped, Split
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
 from experiments.models.backbone import Backbone

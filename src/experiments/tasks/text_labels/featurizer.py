@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 
 from experiments.config.roles import cache_values
 from experiments.core.json_values import Json, JsonObject
-from experiments.datasets.examples import NO_ID, NO_TEXT, Encoded, Split
+from experiments.datasets.examples import NO_ID, NO_TEXT, Split
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
 from experiments.models.backbone import Backbone

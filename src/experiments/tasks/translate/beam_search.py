@@ -30,6 +30,8 @@ class BeamState(NamedTuple):
 def search(model: keras.Model, sources: Tensor, beams: int, alpha: float, extra_length: int) -> Tensor:
     """The best translation of each row, `[sentences, source's width + extra_length]`."""
     count, limit = tf.shape(sources)[0], tf.shape(sources)[1] + extra_length
+    # Each sentence has a limit of its own, so that its translation does not depend on a longer neighbour.
+    limits = tf.math.count_nonzero(sources, axis=1, dtype=tf.int32) + extra_length
     signal = tf.cast(model.position_embedding(inputs=None, length=limit + 1), model.compute_dtype)
     table = tf.cast(model.embedding_lookup.embeddings, model.compute_dtype)
 
@@ -55,7 +57,9 @@ def search(model: keras.Model, sources: Tensor, beams: int, alpha: float, extra_
         unfinished = tf.gather(padded, chosen[:, 0], batch_dims=1)
         answers = tf.where((best_score > IMPOSSIBLE)[:, None], best_pieces, unfinished)
 
-        kept = tf.cast(tf.where(best_score <= alive[:, 0] / penalty(limit))[:, 0], tf.int32)
+        ends = tf.gather(limits, state.numbers)
+        goes_on = (best_score <= alive[:, 0] / penalty(ends)) & (step + 1 < ends)
+        kept = tf.cast(tf.where(goes_on)[:, 0], tf.int32)
         origins = tf.gather(tf.gather(parents, chosen, batch_dims=1), kept)
         surviving = tf.gather(pieces, chosen, batch_dims=1)
         rows = state.numbers, surviving, alive, best_pieces, best_score, state.source_bias, state.source

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from experiments.core import fingerprints
-from experiments.datasets.examples import Encoded, Skipped, Split
+from experiments.datasets.examples import Skipped, Split
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Layout
 from experiments.tasks.translate.corpus import Pair
