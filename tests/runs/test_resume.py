@@ -198,6 +198,6 @@ def test_a_whole_run_with_every_path_in_a_bucket(toy, short, monkeypatch, tmp_pa
 def test_a_run_from_a_later_release_is_refused(tmp_path, short):
     folder = shutil.copytree(short.path, tmp_path / "run")
     config = folder / "config.yaml"
-    config.write_text(config.read_text().replace("format: 3", "format: 99"))
+    config.write_text(config.read_text().replace("format: 4", "format: 99"))
     with pytest.raises(UserError, match="later release"):
         experiments.load(folder)

@@ -67,7 +67,7 @@ def test_a_run_is_known_by_what_determines_its_result(run, tmp_path, capfd):
     assert "encoder/layer_0" in (folder / "run.log").read_text()
     result = json.loads((folder / "result.json").read_text())
     assert (result["format"], result["status"], result["step"], result["eval"]["examples"]) == (
-        3,
+        4,
         "finished",
         2,
         40,
