@@ -4,6 +4,7 @@ defaults:
   - optimizer: adamw
   - schedule: linear
   - tuning: full
+  - method: []
   - strategy: auto
   - model: bert_base
   - task: demo

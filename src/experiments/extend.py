@@ -1,4 +1,4 @@
-"""The public names with which a package of your own adds a task, a metric, a head, a family or an optimizer.
+"""The public names with which a package of your own adds a task, a method, a metric, a head and more.
 
 Those that need TensorFlow import it when they are first used, so that a task's module can do without.
 """
@@ -7,6 +7,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from experiments.config.schema import TaskSettings
+from experiments.core.lazy_tensorflow import Tensor, tf
 from experiments.core.metrics import Metric
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
@@ -22,16 +23,20 @@ from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.settings import ClassificationSettings
 from experiments.tasks.text_labels.task import ClassificationTask
+from experiments.training.method import Method, Tensors
+from experiments.training.passes import Pass, Step, Update, WholeStep
 
 if TYPE_CHECKING:
     from experiments.contract.check import check_task
     from experiments.features.pipeline import from_padded
     from experiments.kernels.dropout import NO_DROPOUT
+    from experiments.models.distributions import Choices
     from experiments.models.layers import Dense, LayerNorm
     from experiments.models.packing import Packing
     from experiments.models.parameters import Role
 
 _IMPORTED_LATE = {
+    "Choices": "experiments.models.distributions",
     "Dense": "experiments.models.layers",
     "LayerNorm": "experiments.models.layers",
     "NO_DROPOUT": "experiments.kernels.dropout",
@@ -44,6 +49,7 @@ _IMPORTED_LATE = {
 __all__ = [
     "NO_DROPOUT",
     "Bert",
+    "Choices",
     "ClassificationSettings",
     "ClassificationTask",
     "Column",
@@ -58,9 +64,11 @@ __all__ = [
     "Labels",
     "LayerNorm",
     "Layout",
+    "Method",
     "Metric",
     "ModelBuilder",
     "Packing",
+    "Pass",
     "Reader",
     "Role",
     "Row",
@@ -68,11 +76,17 @@ __all__ = [
     "Serving",
     "Skipped",
     "Split",
+    "Step",
     "Task",
     "TaskSettings",
+    "Tensor",
+    "Tensors",
     "TextExample",
+    "Update",
+    "WholeStep",
     "check_task",
     "from_padded",
+    "tf",
 ]
 
 

@@ -13,7 +13,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from experiments.commands import inheritance
+from experiments.commands import inheritance, method_group
 from experiments.commands.catalogue import CONFIG_MODULE
 from experiments.commands.command import Command
 from experiments.commands.hydra_errors import short_errors
@@ -30,6 +30,7 @@ OmegaConf.register_new_resolver(
     lambda outputs: storage.join(storage.absolute("." if storage.is_remote(outputs) else outputs), ".sweeps"),
     replace=True,
 )
+method_group.install()
 
 
 def prepare(command: Command) -> tuple[str, list[str]]:
@@ -69,6 +70,10 @@ def to_config(composed: DictConfig, hydra_node: HydraConf) -> Config:
         values["model"]["source"] = absolute_source(source)
     _follow_implications(values, given)
     config = validate(values)
+    if config.method and config.needs.plans_run:
+        from experiments.training.method_choice import check_methods
+
+        check_methods(config)
     if config.run and config.needs.uses_settings and not config.needs.plans_run:
         inheritance.refuse_other_source(config, open_run(config.run).config(), given)
     return config

@@ -19,7 +19,7 @@ def inherit(stored: Config, command: Command, key: str) -> tuple[JsonObject, lis
     is_new = key == "like"
     anew = _chosen_anew(stored, command, key)
     values = _as_literals(stored.as_dict())
-    for left_out in [*values_with(PER_COMMAND, stored), *anew]:
+    for left_out in [*values_with(PER_COMMAND, stored), *anew, *["method"] * command.gives("method")]:
         section, _, name = left_out.rpartition(".")
         (values[section] if section else values).pop(name, None)
     goes_on = command.mode.trains and not is_new

@@ -55,6 +55,8 @@ def protect(override: str, *, sweeping: bool) -> str:
     """The override with its value quoted, if that is a path or a name."""
     head, _, value = override.partition("=")
     key = key_of(override)
+    if key == "method":  # Hydra takes null for no other group that is a list
+        return re.sub(r"\bnull\b", "[]", override)
     if not value or value == "null" or (value[0] in "'\"" and value[-1] == value[0] and len(value) > 1):
         return override
     single, item = _spellings(key)

@@ -13,8 +13,8 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from experiments.commands import composition
-from experiments.config import schema
-from experiments.config.names import built_in_modules
+from experiments.config import method_settings, schema
+from experiments.config.names import built_in_modules, locate
 from experiments.core.json_values import Json
 
 TYPE_NAMES = {
@@ -71,7 +71,7 @@ def _keys(section: type, prefix: str, defaults: Mapping[str, Json]) -> list[Key]
     names = [
         field.name
         for field in dataclasses.fields(section)
-        if prefix or field.name not in (*schema.SECTIONS, "choices", "typed")
+        if prefix or field.name not in (*schema.SECTIONS, "method", "choices", "typed")
     ]
 
     def shown(value: Json) -> str:
@@ -119,7 +119,12 @@ def all_keys() -> dict[str, list[Key]]:
         ]
     shipped = resources.files("experiments.conf").joinpath("task")
     tasks = [name for name in built_in_modules("task._target_") if shipped.joinpath(f"{name}.yaml").is_file()]
-    return tables | {f"`task={name}`": task_keys(name) for name in tasks}
+    tables |= {f"`task={name}`": task_keys(name) for name in tasks}
+    for name in built_in_modules(method_settings.KEY):
+        prefix = f"method.{name}."
+        usual = {prefix + key: value for key, value in method_settings.defaults_of(name).items()}
+        tables[f"`method={name}`"] = _keys(locate(name, method_settings.KEY), prefix, usual)
+    return tables
 
 
 def page() -> str:

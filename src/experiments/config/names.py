@@ -18,6 +18,7 @@ BUILT_IN = {
     "model.family": "experiments.models.families.{}:FAMILY",
     "export_format": "experiments.export.formats.{}:EXPORTER",
     "optimizer._target_": "experiments.training.optimizers:{}",
+    "method._target_": "experiments.methods.{}:METHOD",
     "schedule._target_": "experiments.training.schedules:{}",
 }
 

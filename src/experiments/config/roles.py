@@ -105,7 +105,9 @@ class Setting(NamedTuple):
     @property
     def counts(self) -> bool:
         """Whether its value is part of what a run is known by."""
-        is_unset = Mark.ADDED in self.marks and self.value == self.field.default
+        is_unset = Mark.ADDED in self.marks and self.value == (
+            self.field.default_factory() if callable(self.field.default_factory) else self.field.default
+        )
         return not (is_unset or self.exemption)
 
     def strings(self, *wanted: Spelling) -> tuple[str, ...]:
@@ -125,6 +127,8 @@ def settings_of(section: Any, prefix: str = "", marks: tuple[object, ...] = ()) 
             yield from settings_of(value, f"{field.name}.", declared)
         else:
             yield Setting(prefix + field.name, value, (*declared, *marks), field)
+        for name, inner in value.items() if isinstance(value, dict) and not prefix else ():
+            yield from settings_of(inner, f"{field.name}.{name}.") if dataclasses.is_dataclass(inner) else ()
 
 
 def values_with(mark: Mark | Exempt, config: Any) -> dict[str, Any]:

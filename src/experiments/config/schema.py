@@ -47,6 +47,7 @@ Positive = Annotated[float, Field(gt=0, strict=True)]
 NonNegative = Annotated[float, Field(ge=0, strict=True)]
 Fraction = Annotated[float, Field(ge=0, lt=1, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+LoraTarget = Literal["query", "key", "value", "output", "feed_forward"]
 Checkpoint = Literal["best", "last"] | int
 Text = Annotated[str, Spelling.TEXT]
 Name = Annotated[Text, Field(min_length=1)]
@@ -142,6 +143,8 @@ class EncoderConfig(ModelConfig):
     """Which weights to take if model.source is a run."""
     own_length: Input[bool | None] = None
     """With task.head=mean, whether texts are cut where the sentence encoder's own settings say."""
+    keep_layers: Fixed[Added[Count | None]] = None
+    """Only so many of the encoder's layers are kept, evenly spaced. By default all are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -240,6 +243,10 @@ class TuningConfig(Section):
     """The standard deviation of their first weights."""
     freeze_layers: Added[Annotated[int, Field(ge=0, strict=True)] | None] = None
     """The embeddings and so many of the lowest layers are not trained."""
+    alpha: Added[Positive | None] = None
+    """LoRA's update is scaled by this over its rank. By default it equals the rank."""
+    targets: Added[Annotated[tuple[LoraTarget, ...], Field(min_length=1)] | None] = None
+    """The layers that get LoRA, as a list. By default they are query and value."""
 
     def neutral_values(self) -> JsonObject:
         return {"freeze_layers": None} if self.method == "frozen" else {}
@@ -250,6 +257,16 @@ class TuningConfig(Section):
             yield f"tuning={self.method} needs tuning.size and tuning.init_scale."
         if not adds_weights and (self.size or self.init_scale):
             yield "tuning.size and tuning.init_scale have an effect only with tuning=adapter or tuning=lora."
+        if self.method != "lora" and (self.alpha or self.targets):
+            yield "tuning.alpha and tuning.targets have an effect only with tuning=lora."
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodSettings(Section):
+    """`method_settings.py` adds the fields of the method's own class."""
+
+    _target_: str
+    """The method's name, or the dotted path of your own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -479,6 +496,9 @@ class Config(Section):
     optimizer: pydantic.SkipValidation[OptimizerConfig]  # a user's own may have more keys
     schedule: Untraced[pydantic.SkipValidation[ScheduleConfig]]
     tuning: TuningConfig
+    method: Added[pydantic.SkipValidation[Mapping[str, MethodSettings]]] = dataclasses.field(
+        default_factory=dict
+    )
     strategy: Place[StrategyConfig]
     data: DataConfig
     trainer: TrainerConfig
@@ -507,6 +527,7 @@ class Config(Section):
             getattr(self.task, "head", None),
             getattr(self.task, "loss", None),
             getattr(self.model, "family", None),
+            *(settings._target_ for settings in self.method.values()),
         ]
         return [module_of(name) for name in names if isinstance(name, str) and is_import_path(name)]
 
@@ -566,9 +587,11 @@ SECTIONS: dict[str, tuple[type[Section], ...]] = {
 
 def flatten(values: Mapping[str, Json]) -> JsonObject:
     """Settings under the dotted keys by which the command line knows them."""
-    flat = {}
+    flat: JsonObject = {}
     for key, value in values.items():
-        if isinstance(value, Mapping):
+        if key == "method" and isinstance(value, Mapping):  # a section for each, in the order that counts
+            flat |= {key: list(value)} | {f"{key}.{name}": item for name, item in flatten(value).items()}
+        elif isinstance(value, Mapping):
             flat.update({f"{key}.{inner}": item for inner, item in value.items()})
         else:
             flat[key] = value

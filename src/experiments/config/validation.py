@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 
 import pydantic
 
+from experiments.config import method_settings
 from experiments.config.names import is_import_path, locate
 from experiments.config.schema import AnyModel, Config, OptimizerConfig, ScheduleConfig, Section
 from experiments.core.errors import UserError
@@ -27,7 +28,11 @@ def validate(values: Mapping[str, Json]) -> Config:
         name: _checked(_with_own_keys(schema, values.get(name, {})), values.get(name, {}), problems, (name,))
         for name, schema in {"optimizer": OptimizerConfig, "schedule": ScheduleConfig}.items()
     }
-    config = _checked(Config, {**values, "task": task, **parts}, problems)
+    methods = {
+        name: _checked(method_settings.schema_for(settings), settings, problems, (f"method.{name}",))
+        for name, settings in (values.get("method") or {}).items()
+    }
+    config = _checked(Config, {**values, "task": task, "method": methods, **parts}, problems)
     if not problems:
         sections = [value for value in vars(config).values() if isinstance(value, Section)]
         problems = [problem for section in (config, *sections) for problem in section.problems()]

@@ -1,11 +1,13 @@
 """A packed encoder, put together from its family's embeddings and blocks."""
 
+import itertools
 from collections.abc import Callable
 
 from experiments.config.schema import TuningConfig
 from experiments.core.backend import Tensor, tf
 from experiments.kernels import portable
 from experiments.kernels.dropout import Dropout
+from experiments.models import taps
 from experiments.models.architecture import Architecture
 from experiments.models.family import family_named
 from experiments.models.packing import Packing
@@ -35,7 +37,8 @@ class Encoder:
         """Every token's vector `[T, H]`, or with `first_only` that of each feature's first token `[N, H]`."""
         if (given := portable.encoded(first_only)) is not None:
             return tf.reshape(given, [-1, self.architecture.hidden_size])
-        x = dropout(tf.cast(self._embeddings(packing), self._dtype), self.architecture.dropout, "hidden")
+        x = taps.embedded(self._embeddings(packing), packing)
+        x = dropout(tf.cast(x, self._dtype), self.architecture.dropout, "hidden")
         *earlier, last = self._blocks
         # Where nothing reads the other tokens' last layer, it is not computed.
         layers: list[Layer] = [*earlier, last.cls_vectors if first_only else last]
@@ -43,14 +46,15 @@ class Encoder:
             x = (_recomputed(layer) if self._recomputes and dropout.is_training else layer)(
                 x, packing, dropout
             )
-        return x
+        return taps.encoded(x, packing, first_only)
 
 
 def _recomputed(layer: Layer) -> Layer:
     """Keeps only the layer's input, and runs it again with the same dropout when its gradient is due."""
 
     def call(x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
-        dropouts = iter([dropout, dropout.copy()])
+        before = dropout.copy()  # a method may take the gradient more than once
+        dropouts = itertools.chain([dropout], iter(before.copy, None))
         # What is computed outside the function would get no gradient from it, so nothing is shared.
         return tf.recompute_grad(lambda x: layer(x, packing.unshared(), next(dropouts)))(x)
 

@@ -113,3 +113,9 @@ class Packing:
     def by_feature(self, x: Tensor) -> Tensor:
         """`[T, ...]` as `[N, W, ...]`."""
         return take(x, self._feature_tokens)
+
+    def by_token(self, x: Tensor) -> Tensor:
+        """`[N, W, H]` as `[T, H]`, with zeros for padding."""
+        owners = self.wide("owners")
+        places = tf.maximum(owners - 1, 0) * tf.cast(self._width, tf.int64) + self.wide("positions")
+        return take(tf.reshape(x, [-1, tf.shape(x)[-1]]), places) * tf.cast(owners > 0, x.dtype)[:, None]

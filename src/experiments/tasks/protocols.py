@@ -8,7 +8,7 @@ code that calls them. What only some tasks do is in `extras.py`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast
 
@@ -185,6 +185,11 @@ class Task(ABC, Generic[S]):
     @property
     def dataset(self) -> Dataset[Any]:
         return Dataset(self.reader)
+
+    @property
+    def offers(self) -> Collection[str]:
+        """What methods may need of it. Its `Model.losses` then also returns "distributions" or "classes"."""
+        return () if self.generates else ("encoder",)
 
     @abstractmethod
     def weights_fingerprint(self) -> str:

@@ -36,7 +36,7 @@ class Finishing:
         """`best` is the kept weights' evaluation, if training has it."""
         learner, state = self.session.learner, self.state
         stop()  # the other workers wait here for the chief's last checkpoint
-        if state.kept_step != state.step:
+        if state.kept_step != state.step or self.session.step.methods.with_hook("evaluated_weights"):
             learner.parameters.assign(self.run.checkpoints.tensors(state.kept_step, "weights"))
         scored = self._scored_splits(best, stop)
         if estimate:

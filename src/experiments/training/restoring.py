@@ -59,6 +59,5 @@ def follow_chief(session: Session, run: Run, state: State) -> State:
 
 
 def _assign(session: Session, checkpoint: Checkpoint) -> State:
-    session.learner.parameters.assign(checkpoint.weights)
-    session.step.restore_optimizer(checkpoint.optimizer)
+    session.step.restore(checkpoint.weights, checkpoint.optimizer)
     return State(**checkpoint.state)

@@ -7,11 +7,8 @@ import numpy as np
 
 from experiments.config.schema import Config
 from experiments.core.backend import Tensor, Variable, no_autograph, tf
-from experiments.core.errors import UserError, listing
 from experiments.devices.cluster import Cluster
 from experiments.features.pipeline import Batch
-from experiments.kernels import onednn
-from experiments.kernels.dropout import Dropout
 from experiments.models.parameters import Parameters, Role
 from experiments.tasks.protocols import Model
 from experiments.training import rates
@@ -20,9 +17,19 @@ from experiments.training.rates import RateTable
 from experiments.training.schedules import Length
 
 # isort: split
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
 from official.modeling import performance
 
-DRAWS_PER_PART = 1024  # each forward pass gets so many seeds for its dropout masks
+from experiments.models.parameters import values
+from experiments.training.applied_methods import AppliedMethods, Figures
+from experiments.training.method import Tensors
+from experiments.training.method_choice import methods_of
+from experiments.training.objective import Objective, scaled
+from experiments.training.passes import Update
+
+TRAINED = "trained/"  # in a checkpoint's optimizer state: the weights in training, where others are evaluated
 
 
 class TrainStep:
@@ -34,7 +41,7 @@ class TrainStep:
     def __init__(
         self, model: Model, parameters: Parameters, config: Config, length: Length, cluster: Cluster
     ) -> None:
-        self._model, self._config, self._static = model, config, cluster.static
+        self._config = config
         self._variables = parameters.trainable
         self._penalized = parameters.with_role(Role.KERNEL, Role.BIAS)
         self._scales_loss = cluster.precision == "float16"
@@ -47,12 +54,10 @@ class TrainStep:
         self.loop: Any = None  # that has been traced around it
         self._inner._create_all_weights(list(self._variables.values()))  # so that a checkpoint can fill them
         self.optimizer = performance.configure_optimizer(self._inner, use_float16=self._scales_loss)
-        self._names = [*model.logged, "gradient_norm"]
-        self._totals = _local_variable(tf.zeros(len(self._names)))
+        self.methods = AppliedMethods(methods_of(config), self._variables, model.logged)
+        self.objective = Objective(model, self._variables, self.methods, config.trainer.accumulate, cluster)
+        self._totals = _local_variable(tf.zeros(self.methods.size + 1))  # the gradient's norm comes last
         self._first_bad_step = _local_variable(tf.constant(0, tf.int64))  # GPUs hold no int32 variables
-        # Only this part is compiled: collectives do not compile everywhere. A TPU compiles the whole.
-        compiles = cluster.static and cluster.device != "TPU"
-        self._gradients = tf.function(self.gradients, jit_compile=True) if compiles else self.gradients
 
     def restarted(self, config: Config, length: Length) -> bool:
         """Starts over with other rates. False if those are constants of its graph, or too many."""
@@ -62,68 +67,62 @@ class TrainStep:
         self._rates.fill(self.schedule, length.steps)
         for variable in (*self.optimizer_variables().values(), self._totals, self._first_bad_step):
             variable.assign(tf.zeros(variable.shape, variable.dtype))
+        self.methods.restart()
         return True
 
     @no_autograph
     def __call__(self, batch: Batch) -> None:
-        context = tf.distribute.get_replica_context()
-        step = self._inner.iterations + 1
-        scale = self.optimizer.loss_scale if self._scales_loss else None
-        figures, gradients = self._gradients(batch, context.replica_id_in_sync_group, scale)
-        if context.num_replicas_in_sync > 1:
-            figures, *gradients = context.all_reduce("SUM", [figures, *map(tf.convert_to_tensor, gradients)])
-        if self._config.optimizer.l2:
-            figures, gradients = self._with_penalty(figures, gradients)
+        number = self._inner.iterations + 0
+        figures, gradients = self._gradients(batch, number)
+        logged = self.methods.figures()
+        if changing := self.methods.with_hook("gradients"):
+            named: Tensors = self._named(gradients)
+            for name, method in changing.items():
+                named = {**named, **method.gradients(self._update(name, batch, number, logged), named)}
+            gradients = [named[name] for name in self._variables]
         norm, gradients = self._clipped(gradients)
         self.optimizer.apply_gradients(
             zip(gradients, self._variables.values(), strict=True), experimental_aggregate_gradients=False
         )
+        for name, method in self.methods.with_hook("next_state").items():
+            self.methods.assign(name, method.next_state(self._update(name, batch, number, logged)))
         if self._scales_loss:  # an overflow is expected now and then: that step is skipped
             norm = tf.where(tf.math.is_finite(norm), norm, 0.0)
-        self._totals.assign_add(tf.concat([figures, [norm]], axis=0))
+        self._totals.assign_add(tf.concat([figures + logged.stacked(), [norm]], axis=0))
         is_first_bad = ~tf.math.is_finite(figures[0] + norm) & (self._first_bad_step == 0)
-        self._first_bad_step.assign_add(step * tf.cast(is_first_bad, tf.int64))
+        self._first_bad_step.assign_add((number + 1) * tf.cast(is_first_bad, tf.int64))
 
-    @no_autograph
-    def gradients(
-        self, batch: Batch, replica: Tensor, scale: Tensor | None = None
-    ) -> tuple[Tensor, list[Tensor]]:
-        """This replica's share of the step's logged figures, the loss first, and of its gradients."""
-        parts = self._config.trainer.accumulate
-        variables = list(self._variables.values())
+    def _gradients(self, batch: Batch, number: Tensor) -> tuple[Tensor, list[Tensor]]:
+        scale = self.optimizer.loss_scale if self._scales_loss else None
+        figures, gradients = self.objective(batch, number, scale)
+        return self._with_penalty(figures, gradients) if self._config.optimizer.l2 else (figures, gradients)
 
-        def of_part(index: Tensor) -> tuple[Tensor, list[Tensor]]:
-            part = {name: tensor[index] for name, tensor in batch.items()}
-            draws = (tf.cast(replica, tf.int32) * parts + index) * DRAWS_PER_PART
-            seed = tf.stack([part["seed"], draws])
-            with tf.GradientTape() as tape, onednn.in_step():
-                values = self._model.losses(part, Dropout(seed, pooled=not self._static))
-                figures = [tf.reduce_sum(values[name] * part["weights"]) for name in self._model.logged]
-                loss = figures[0] if scale is None else figures[0] * scale
-            gradients = tape.gradient(loss, variables)
-            if unconnected := [
-                name for name, each in zip(self._variables, gradients, strict=True) if each is None
-            ]:
-                raise UserError(
-                    f"The loss does not depend on the trainable weights {listing(unconnected)}, "
-                    "so they would never learn. Use them in the model, or do not create them."
-                )
-            if scale is not None:
-                gradients = [_scaled(gradient, 1 / scale) for gradient in gradients]
-            return tf.stack(figures), gradients
+    def _named(self, gradients: list[Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self._variables, map(tf.convert_to_tensor, gradients), strict=True))
 
-        if parts == 1:
-            return of_part(0)
+    def _update(self, method: str, batch: Batch, number: Tensor, logged: Figures) -> Update:
+        def gradients_at(weights: Tensors) -> Tensors:
+            with self._holding(weights):
+                return self._named(self._gradients(batch, number)[1])
 
-        def add_part(
-            index: Tensor, figures: Tensor, gradients: list[Tensor]
-        ) -> tuple[Tensor, Tensor, list[Tensor]]:
-            with tf.control_dependencies(gradients):  # one part's activations at a time
-                more_figures, more = of_part(tf.identity(index))
-            return index + 1, figures + more_figures, list(map(tf.add, gradients, more))
+        weights = {name: variable.read_value() for name, variable in self._variables.items()}
+        return Update(number, weights, self.methods.states[method], logged.logger(method), gradients_at)
 
-        nothing = 0, tf.zeros(len(self._model.logged)), [tf.zeros(variable.shape) for variable in variables]
-        return tf.while_loop(lambda index, *_: index < parts, add_part, nothing, parallel_iterations=1)[1:]
+    @contextmanager
+    def _holding(self, weights: Tensors) -> Iterator[None]:
+        """Gives the model other weights for a while."""
+        before = {name: tf.identity(self._variables[name].read_value()) for name in weights}
+        for name, value in weights.items():
+            self._variables[name].assign(value)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                self._variables[name].assign(value)
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        """Within it, the model has the weights that the methods want evaluated."""
+        return self._holding(self.methods.evaluated_weights() or {})
 
     def _with_penalty(self, figures: Tensor, gradients: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         factor, penalty, penalized = self._config.optimizer.l2, 0.0, []
@@ -132,21 +131,22 @@ class TrainStep:
                 penalty += 2 * factor * tf.nn.l2_loss(variable)
                 gradient += 2 * factor * variable
             penalized.append(gradient)
-        return figures + tf.one_hot(0, len(self._model.logged)) * penalty, penalized
+        return figures + tf.one_hot(0, self.methods.size) * penalty, penalized
 
     def _clipped(self, gradients: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """On a CPU an embedding's gradient is clipped while it is still sparse, which is far less work."""
         gradients = list(map(_without_repeats if self._keeps_slices else tf.convert_to_tensor, gradients))
         norm = tf.linalg.global_norm(gradients)
         if limit := self._config.optimizer.clip_norm:
-            gradients = [_scaled(gradient, limit / tf.maximum(norm, limit)) for gradient in gradients]
+            gradients = [scaled(gradient, limit / tf.maximum(norm, limit)) for gradient in gradients]
         return norm, list(map(tf.convert_to_tensor, gradients))
 
     def take_totals(self) -> tuple[dict[str, float], int]:
         """The logged figures summed since the last call, and the first step that was not finite, or 0."""
         totals = self._totals.numpy().tolist()
         self._totals.assign(np.zeros(len(totals), np.float32))
-        return dict(zip(self._names, totals, strict=True)), int(self._first_bad_step.numpy())
+        named = dict(zip(self.methods.names, totals, strict=False)) | {"gradient_norm": totals[-1]}
+        return named, int(self._first_bad_step.numpy())
 
     def optimizer_variables(self) -> dict[str, Variable]:
         state = {"iterations": self._inner.iterations}
@@ -155,12 +155,22 @@ class TrainStep:
         if self._scales_loss:
             scaler = self.optimizer._loss_scale
             state |= {"loss_scale/scale": scaler.current_loss_scale, "loss_scale/good_steps": scaler.counter}
-        return state
+        return state | self.methods.variables
 
-    def restore_optimizer(self, stored: Mapping[str, np.ndarray]) -> None:
+    def tensors(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """For a checkpoint: the weights that are evaluated, and all else that it takes to go on."""
+        weights, rest = values(self._variables), values(self.optimizer_variables())
+        if (evaluated := self.methods.evaluated_weights()) is None:
+            return weights, rest
+        trained = {TRAINED + name: value for name, value in weights.items()}
+        return {name: np.asarray(evaluated[name]) for name in weights}, rest | trained
+
+    def restore(self, weights: Mapping[str, np.ndarray], rest: Mapping[str, np.ndarray]) -> None:
+        for name, value in weights.items():
+            self._variables[name].assign(rest.get(TRAINED + name, value))
         for name, variable in self.optimizer_variables().items():
-            if name in stored or not name.startswith("loss_scale/"):  # the precision may have changed
-                variable.assign(stored[name])
+            if name in rest or not name.startswith("loss_scale/"):  # the precision may have changed
+                variable.assign(rest[name])
 
 
 def _local_variable(value: Tensor) -> Variable:
@@ -171,12 +181,6 @@ def _local_variable(value: Tensor) -> Variable:
         synchronization=tf.VariableSynchronization.ON_READ,
         aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
     )
-
-
-def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
-    if isinstance(gradient, tf.IndexedSlices):
-        return tf.IndexedSlices(gradient.values * factor, gradient.indices, gradient.dense_shape)
-    return gradient * factor
 
 
 def _without_repeats(gradient: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from experiments.core.console import Progress, log
 from experiments.core.errors import Interrupted, Pruned, RunFailed
 from experiments.core.metrics import describe_scores
 from experiments.inference.evaluation import Evaluation
-from experiments.models.parameters import values
 from experiments.runs.checkpoints import Checkpoint
 from experiments.training.callbacks import callback_list
 from experiments.training.run_writer import RunWriter
@@ -137,12 +136,10 @@ class Supervisor:
 
     def save(self) -> None:
         def checkpoint() -> Checkpoint:
-            weights = values(self.learner.parameters.trainable)
+            weights, rest = self.session.step.tensors()
             if not all(np.isfinite(value).all() for value in weights.values()):
                 raise self._not_finite(f"The weights are not finite after step {self.state.step}")
-            return Checkpoint(
-                copy.deepcopy(vars(self.state)), weights, values(self.session.step.optimizer_variables())
-            )
+            return Checkpoint(copy.deepcopy(vars(self.state)), weights, rest)
 
         self.writer.save(self.state, checkpoint)
         self._last_saved = time.monotonic()
@@ -167,7 +164,8 @@ class Supervisor:
         scores: dict[str, float] = {"train_loss": state.unevaluated_loss / steps} if steps else {}
         if self.session.validation:
             began = time.perf_counter()
-            evaluation = self.learner.evaluate(self.session.validation, "Evaluating", self.stop_if_asked)
+            with self.session.step.evaluating():
+                evaluation = self.learner.evaluate(self.session.validation, "Evaluating", self.stop_if_asked)
             if state.evaluations:  # the first one also traces the model
                 self._time_left.evaluation_seconds = time.perf_counter() - began
             scores |= {name: value for name, value in evaluation.scores.items() if isinstance(value, float)}

@@ -6,6 +6,7 @@ from experiments.config.schema import LossSettings
 from experiments.core.backend import Tensor, tf
 from experiments.features.pipeline import Batch, from_padded
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
+from experiments.models.distributions import Choices
 from experiments.models.encoder import Encoder
 from experiments.models.family import family_named
 from experiments.models.layers import Dense
@@ -34,7 +35,10 @@ class Tagger:
 
     def losses(self, batch: Batch, dropout: Dropout) -> dict[str, Tensor]:
         packing = Packing(batch)
-        return _figures(self.logits(packing, dropout), packing, self._of_choice)
+        logits = self.logits(packing, dropout)
+        is_word = packing.feature_mask & (packing.by_feature(packing.wide("tags")) > 0)
+        words = Choices(logits, tf.cast(is_word, tf.float32))
+        return _figures(logits, packing, self._of_choice) | {"distributions": [words]}
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         packing = Packing(batch)

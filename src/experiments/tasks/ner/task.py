@@ -34,6 +34,7 @@ MAX_TYPES = 1000
 
 class Ner(EncoderTask[NerSettings]):
     Settings = NerSettings
+    offers = ("encoder", "distributions")
     review = staticmethod(review)
 
     @property

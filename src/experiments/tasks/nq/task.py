@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 class NaturalQuestions(EncoderTask[NqSettings]):
     Settings = NqSettings
+    offers = ("encoder", "distributions")
     samples_features = True
     review = staticmethod(review)
 

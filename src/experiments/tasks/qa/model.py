@@ -7,6 +7,7 @@ from experiments.core.backend import Tensor, tf
 from experiments.features.pipeline import Batch, from_padded
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
 from experiments.kernels.grids import take
+from experiments.models.distributions import Choices
 from experiments.models.encoder import Encoder
 from experiments.models.family import family_named
 from experiments.models.layers import Dense
@@ -56,7 +57,9 @@ class SpanModel:
         return logits
 
     def losses(self, batch: Batch, dropout: Dropout) -> dict[str, Tensor]:
-        return self._figures(self.logits(batch, dropout), batch["targets"], self._of_choice)
+        logits = self.logits(batch, dropout)
+        heads = [Choices(tf.cast(head, tf.float32)[:, None], 1 / len(logits)) for head in logits.values()]
+        return self._figures(logits, batch["targets"], self._of_choice) | {"distributions": heads}
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         logits = self.logits(batch, NO_DROPOUT)

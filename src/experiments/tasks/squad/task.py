@@ -27,6 +27,7 @@ VERSION_FILE = "squad.json"
 
 class Squad(EncoderTask[SquadSettings]):
     Settings = SquadSettings
+    offers = ("encoder", "distributions")
     review = staticmethod(review)
 
     @property

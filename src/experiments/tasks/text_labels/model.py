@@ -6,6 +6,7 @@ from typing import cast
 from experiments.core.backend import Tensor, tf
 from experiments.features.pipeline import Batch, from_padded
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
+from experiments.models.distributions import Choices, Means
 from experiments.models.encoder import Encoder
 from experiments.models.losses import ChoiceLoss, plain
 from experiments.models.packing import Packing
@@ -63,7 +64,15 @@ class Classifier:
         if self._kind.is_exclusive:
             predicted = tf.cast(tf.argmax(logits, axis=1, output_type=tf.int32), tf.float32)
             losses["accuracy"] = tf.cast(predicted == targets[:, 0], tf.float32)
-        return losses
+            losses["classes"] = tf.cast(targets[:, 0], tf.int32)
+        return losses | {"distributions": [self.distribution(logits)]}
+
+    def distribution(self, logits: Tensor) -> Choices | Means:
+        if not self._kind.classes:
+            return Means(logits)
+        if self._kind.is_exclusive:
+            return Choices(logits[:, None], 1.0)
+        return Choices(tf.stack([tf.zeros_like(logits), logits], axis=2), 1 / logits.shape[1])
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         logits = self.logits(batch, NO_DROPOUT)

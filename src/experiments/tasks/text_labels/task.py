@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, cast
 
@@ -43,6 +43,13 @@ class TextClassification(EncoderTask[C]):
     @property
     @abstractmethod
     def reader(self) -> TextReader[C]: ...
+
+    @property
+    def offers(self) -> Collection[str]:
+        labels = self.reader.labels
+        has_classes = (labels.kind if labels else getattr(self.settings, "kind", "")) == "classes"
+        has_stored_vectors = self.settings.head == "mean" and self.config.tuning.method == "frozen"
+        return ["distributions", *["encoder"] * (not has_stored_vectors), *["classes"] * has_classes]
 
     def open_source(self, model: EncoderConfig) -> Backbone:
         backbone = super().open_source(model)

@@ -11,6 +11,7 @@ from experiments.config.schema import TransformerConfig
 from experiments.core.backend import Tensor, keras, quietly, tf
 from experiments.features.pipeline import Batch
 from experiments.kernels.dropout import NO_DROPOUT, Dropout
+from experiments.models.distributions import Choices
 from experiments.models.packing import Packing
 from experiments.models.parameters import (
     Initializer,
@@ -97,7 +98,8 @@ class Translator:
         by_owner = tf.math.unsorted_segment_sum(
             token_losses, packing.wide("owners"), tf.size(batch["lengths"]) + 1
         )
-        return {"loss": by_owner[1:]}
+        pieces = Choices(packing.by_feature(logits), tf.cast(packing.feature_mask, tf.float32))
+        return {"loss": by_owner[1:], "distributions": [pieces]}
 
     def _decode_rows(self, batch: Batch) -> Tensor:
         """What `Seq2SeqTransformer.call` does, with positions and masks that keep packed pairs apart."""
@@ -130,7 +132,7 @@ class Translator:
         sources = tf.where(packing.feature_mask, packing.by_feature(packing.flat("tokens")), PAD)
         width = self._longest + self._settings.extra_length
         pieces = tf.pad(self._search(sources), [[0, 0], [0, width]])[:, :width]
-        return self.losses(batch, NO_DROPOUT) | {"pieces": pieces}
+        return {"loss": self.losses(batch, NO_DROPOUT)["loss"], "pieces": pieces}
 
     def serve(self, tokens: Tensor, mask: Tensor, segments: Tensor) -> dict[str, Tensor]:
         return {"output_ids": self._search(tokens * mask)}

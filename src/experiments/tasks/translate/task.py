@@ -30,6 +30,7 @@ VOCABULARY_FILE = "vocabulary.model"
 class Translate(Task[TranslateSettings]):
     Settings = TranslateSettings
     generates = True
+    offers = ("distributions",)
     review = staticmethod(review)
 
     @property

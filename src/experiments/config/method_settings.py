@@ -1,0 +1,56 @@
+"""The settings of a method are the fields of its class."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from experiments.config.names import locate
+from experiments.config.schema import MethodSettings
+from experiments.core.errors import UserError
+from experiments.core.json_values import Json, JsonObject
+
+KEY = "method._target_"
+
+
+def fields_of(method: Any) -> list[dataclasses.Field[Any]]:
+    return (
+        [field for field in dataclasses.fields(method) if field.init]
+        if dataclasses.is_dataclass(method)
+        else []
+    )
+
+
+def defaults_of(target: str) -> JsonObject:
+    """A setting without a default is None, so that a command can give it."""
+    return {
+        field.name: None if field.default is dataclasses.MISSING else field.default
+        for field in fields_of(locate(target, KEY))
+        if field.default_factory is dataclasses.MISSING
+    }
+
+
+def schema_for(values: Mapping[str, Json]) -> type:
+    """A run must open where its method's module is absent, since only training needs that."""
+    with suppress(UserError):
+        return _schema_of(locate(str(values.get("_target_")), KEY))
+    return _schema(tuple((name, Any) for name in values if name != "_target_"))
+
+
+@functools.cache
+def _schema_of(method: Any) -> type:
+    hints = typing.get_type_hints(method, include_extras=True) if fields_of(method) else {}
+    return _schema(
+        (
+            field.name,
+            hints[field.name],
+            dataclasses.field(default=field.default, default_factory=field.default_factory),
+        )  # type: ignore[call-overload]
+        for field in fields_of(method)
+    )
+
+
+def _schema(fields: Any) -> type:
+    return dataclasses.make_dataclass("Settings", fields, bases=(MethodSettings,), frozen=True, kw_only=True)

@@ -1,0 +1,92 @@
+"""A run's methods with their state, in the order in which they apply, and the figures that a step logs."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from experiments.core.backend import Tensor, Variable, tf
+from experiments.core.errors import UserError
+from experiments.training.method import Method, Tensors, overrides
+from experiments.training.passes import Log
+
+MAX_LOGGED = 32  # by all methods together. Their names are known only once the step has been traced
+
+
+class Figures:
+    """Numbers by name, which leave the step as one vector of a fixed size."""
+
+    def __init__(self, names: list[str], size: int) -> None:
+        """`names` gives each its place. It is shared by all figures of a step, and grows."""
+        self._names, self._size = names, size
+        self._values: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._values[name]
+
+    def add(self, name: str, value: Tensor) -> None:
+        if name not in self._names:
+            self._names.append(name)
+        if len(self._names) > self._size:
+            raise UserError(f"The methods log more than the limit of {MAX_LOGGED} numbers.")
+        self._values[name] = self._values[name] + value if name in self._values else value
+
+    def logger(self, method: str, reduce: Callable[[Tensor], Tensor] = tf.reduce_mean) -> Log:
+        return lambda name, value: self.add(f"{method}/{name}", reduce(tf.cast(value, tf.float32)))
+
+    def stacked(self) -> Tensor:
+        values = [self._values.get(name, 0.0) for name in self._names]
+        return tf.stack(values + [0.0] * (self._size - len(values)))
+
+
+class AppliedMethods:
+    """Make it in the strategy's scope, once the model has its first weights."""
+
+    def __init__(
+        self, methods: Mapping[str, Method], weights: Mapping[str, Variable], logged: Sequence[str]
+    ) -> None:
+        self._methods, self._weights = methods, weights
+        self.names = list(logged)
+        self.size = len(logged) + MAX_LOGGED * bool(methods)
+        self.states = {
+            name: {key: tf.Variable(value, trainable=False) for key, value in state.items()}
+            for name, state in self._initial_states().items()
+        }
+
+    def _initial_states(self) -> dict[str, Tensors]:
+        weights = _read(self._weights) if self._methods else {}
+        return {name: method.initial_state(weights) for name, method in self._methods.items()}
+
+    def restart(self) -> None:
+        for name, state in self._initial_states().items():
+            self.assign(name, state)
+
+    def assign(self, method: str, state: Tensors) -> None:
+        for key, value in state.items():
+            if key not in self.states[method]:
+                raise UserError(f"method.{method}: `next_state` has {key!r}, which `initial_state` lacks.")
+            self.states[method][key].assign(value)
+
+    def with_hook(self, hook: str) -> dict[str, Method]:
+        return {name: method for name, method in self._methods.items() if overrides(method, hook)}
+
+    def figures(self) -> Figures:
+        return Figures(self.names, self.size)
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return {
+            f"method/{name}/{key}": variable
+            for name, state in self.states.items()
+            for key, variable in state.items()
+        }
+
+    def evaluated_weights(self) -> Tensors | None:
+        """None if they are the weights that are being trained."""
+        if not (methods := self.with_hook("evaluated_weights")):
+            return None
+        weights = _read(self._weights)
+        for name, method in methods.items():
+            weights = {**weights, **method.evaluated_weights(_read(self.states[name]), weights)}
+        return weights
+
+
+def _read(variables: Mapping[str, Variable]) -> Tensors:
+    return {name: variable.read_value() for name, variable in variables.items()}

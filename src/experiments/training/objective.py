@@ -1,0 +1,167 @@
+"""A step's loss and its gradients, summed over parts and replicas, with whatever the methods add."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from experiments.core.backend import Tensor, Variable, no_autograph, tf
+from experiments.core.errors import UserError, listing
+from experiments.devices.cluster import Cluster
+from experiments.features.pipeline import Batch
+from experiments.kernels import onednn
+from experiments.tasks.protocols import Model
+from experiments.training.applied_methods import AppliedMethods, Figures
+from experiments.training.passes import Pass, Passes, Step, WholeStep
+
+DRAWS_PER_PART = 1024  # each forward pass gets so many seeds for its dropout masks
+PULLS = "vector_gradients"  # in a batch: the gradient of the methods' step losses by each example's vector
+
+
+class Objective:
+    def __init__(
+        self,
+        model: Model,
+        variables: Mapping[str, Variable],
+        methods: AppliedMethods,
+        parts: int,
+        cluster: Cluster,
+    ) -> None:
+        self._model, self._variables, self._methods, self._parts = model, variables, methods, parts
+        self._static = cluster.static
+        self._is_split = parts * cluster.replicas > 1
+        # Only a replica's own work is compiled: collectives do not compile everywhere. A TPU compiles all.
+        compiles = cluster.static and cluster.device != "TPU"
+        self._gradients, self._vectors = (
+            tf.function(function, jit_compile=True) if compiles else function
+            for function in (self.gradients, self.vectors)
+        )
+
+    @no_autograph
+    def __call__(self, batch: Batch, number: Tensor, scale: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+        """The whole step's logged figures, the loss first, and its gradients. Call it in a replica."""
+        context = tf.distribute.get_replica_context()
+        replica, shared = context.replica_id_in_sync_group, None
+        if self._is_split and self._methods.with_hook("step_loss"):
+            shared, pulls = self._over_all_parts(batch)
+            batch = batch | {PULLS: pulls}
+        figures, gradients = self._gradients(batch, replica, number, scale)
+        if context.num_replicas_in_sync > 1:
+            figures, *gradients = context.all_reduce("SUM", [figures, *map(tf.convert_to_tensor, gradients)])
+        return figures if shared is None else figures + shared, gradients
+
+    @no_autograph
+    def gradients(
+        self, batch: Batch, replica: Tensor, number: Tensor = 0, scale: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """This replica's share of the step's logged figures and of its gradients."""
+        variables = list(self._variables.values())
+
+        def of_part(index: Tensor) -> tuple[Tensor, list[Tensor]]:
+            # A method may ask for gradients of its own before the final ones are taken.
+            with tf.GradientTape(persistent=bool(self._methods.with_hook("loss"))) as tape, onednn.in_step():
+                loss, figures = self._loss(self._passes(batch, replica, index, tape), number)
+                loss = loss if scale is None else loss * scale
+            gradients = tape.gradient(loss, variables)
+            pairs = zip(self._variables, gradients, strict=True)
+            if unconnected := [name for name, gradient in pairs if gradient is None]:
+                raise UserError(
+                    f"The loss does not depend on the trainable weights {listing(unconnected)}, "
+                    "so they would never learn. Use them in the model, or do not create them."
+                )
+            return figures, gradients if scale is None else [scaled(each, 1 / scale) for each in gradients]
+
+        if self._parts == 1:
+            return of_part(0)
+
+        def add_part(index: Tensor, figures: Tensor, gradients: list[Tensor]) -> tuple[Tensor, ...]:
+            with tf.control_dependencies(gradients):  # one part's activations at a time
+                more_figures, more = of_part(tf.identity(index))
+            return index + 1, figures + more_figures, list(map(tf.add, gradients, more))
+
+        nothing = 0, self._methods.figures().stacked(), [tf.zeros(variable.shape) for variable in variables]
+        return self._for_each_part(add_part, nothing)[1:]
+
+    def _for_each_part(self, body: Callable[..., Sequence[Tensor]], start: Sequence[Tensor]) -> Tensor:
+        return tf.while_loop(lambda index, *_: index < self._parts, body, start, parallel_iterations=1)
+
+    def _passes(self, batch: Batch, replica: Tensor, index: Tensor, tape: tf.GradientTape) -> Passes:
+        part = {name: tensor[index] for name, tensor in batch.items()}
+        draws = (tf.cast(replica, tf.int32) * self._parts + index) * DRAWS_PER_PART
+        return Passes(self._model, part, tf.stack([part["seed"], draws]), not self._static, tape)
+
+    def _loss(self, passes: Passes, number: Tensor) -> tuple[Tensor, Tensor]:
+        """What to differentiate for one part, and that part's share of the logged figures."""
+        first, part, figures = passes.forward(), passes.batch, self._methods.figures()
+
+        def mean(values: Tensor) -> Tensor:
+            return tf.reduce_sum(tf.cast(values, tf.float32) * part["weights"])
+
+        for name in self._model.logged:
+            figures.add(name, mean(first.figures[name]))
+        for name, method in self._methods.with_hook("loss").items():
+            step = Step(
+                number, self._variables, self._methods.states[name], figures.logger(name, mean), passes
+            )
+            figures.add("loss", mean(_for_each_example(method.loss(step, first), name)))
+        if PULLS in part:  # by the chain rule, this term has the gradient of the step losses
+            return figures["loss"] + tf.reduce_sum(first.vectors * part[PULLS]), figures.stacked()
+        if self._methods.with_hook("step_loss"):
+            self._add_step_losses(figures, first.vectors, _classes(first), part["weights"])
+        return figures["loss"], figures.stacked()
+
+    def _add_step_losses(self, figures: Figures, vectors: Tensor, classes: Tensor, weights: Tensor) -> None:
+        for name, method in self._methods.with_hook("step_loss").items():
+            figures.add(
+                "loss", method.step_loss(WholeStep(vectors, classes, weights > 0, figures.logger(name)))
+            )
+
+    @no_autograph
+    def vectors(self, batch: Batch, replica: Tensor) -> list[Tensor]:
+        """Each example's vector and class, as `[parts, examples, ...]`, with its first pass's dropout."""
+
+        def of_part(index: Tensor) -> list[Tensor]:
+            with tf.GradientTape(watch_accessed_variables=False) as tape, onednn.in_step():
+                first = self._passes(batch, replica, index, tape).forward()
+                return [first.vectors, _classes(first)]
+
+        return tf.map_fn(
+            of_part, tf.range(self._parts), fn_output_signature=[tf.float32, tf.int32], parallel_iterations=1
+        )
+
+    def _over_all_parts(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The step losses' figures, and their gradient by this replica's vectors.
+
+        The vectors come from a pass of their own, so that only one part's activations are ever held.
+        """
+        context = tf.distribute.get_replica_context()
+        replica, figures = context.replica_id_in_sync_group, self._methods.figures()
+        local, classes = self._vectors(batch, replica)
+        rows = [
+            tf.reshape(local, [-1, local.shape[-1]]),
+            tf.reshape(classes, [-1]),
+            tf.reshape(batch["weights"], [-1]),
+        ]
+        count = tf.shape(rows[0])[0]
+        vectors, classes, weights, counts = context.all_gather([*rows, count[None]], axis=0)
+        with tf.GradientTape() as tape:
+            tape.watch(vectors)
+            self._add_step_losses(figures, vectors, classes, weights)
+        start = tf.gather(tf.cumsum(counts, exclusive=True), replica)
+        pulls = tf.gather(
+            tf.convert_to_tensor(tape.gradient(figures["loss"], vectors)), start + tf.range(count)
+        )
+        return figures.stacked(), tf.reshape(pulls, tf.shape(local))
+
+
+def _classes(first: Pass) -> Tensor:
+    return first.figures.get("classes", tf.zeros_like(first.loss, tf.int32))
+
+
+def _for_each_example(loss: Tensor, method: str) -> Tensor:
+    if not tf.is_tensor(loss) or loss.shape.rank not in (0, 1):
+        raise UserError(f"method.{method}: `loss` must return a number for each example, or one for all.")
+    return loss
+
+
+def scaled(gradient: Tensor, factor: Tensor) -> Tensor:
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(gradient.values * factor, gradient.indices, gradient.dense_shape)
+    return gradient * factor

@@ -1,0 +1,150 @@
+"""What a method's hooks are given. Every tensor has a row for each example, as in a padded batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from experiments.core.errors import UserError
+from experiments.core.lazy_tensorflow import Tensor, tf
+from experiments.tasks.protocols import Model
+from experiments.training.method import Tensors
+
+if TYPE_CHECKING:
+    from experiments.features.pipeline import Batch
+    from experiments.kernels.dropout import Dropout
+    from experiments.models.packing import Packing
+
+SEEDS_PER_PASS = 2**22  # further than the seeds of all replicas and parts of one pass reach
+Log = Callable[[str, Tensor], None]
+
+
+class Pass:
+    """One forward pass over some of a step's examples."""
+
+    def __init__(
+        self, model: Model, batch: Batch, dropout: Dropout, tape: tf.GradientTape, added: Tensor | None = None
+    ) -> None:
+        from experiments.models import taps
+
+        self._tape, self._added = tape, added
+        self._embeddings: tuple[Tensor, Packing] | None = None
+        self._output: tuple[Tensor, Packing, bool] | None = None
+        with taps.tapped_by(self):
+            self.figures = model.losses(batch, dropout)
+        self.loss: Tensor = self.figures["loss"]  # [examples]
+
+    def embedded(self, x: Tensor, packing: Packing) -> Tensor:
+        if self._added is not None:
+            x += tf.cast(packing.by_token(self._added), x.dtype)
+        self._tape.watch(x)
+        self._embeddings = x, packing
+        return x
+
+    def encoded(self, x: Tensor, packing: Packing, first_only: bool) -> None:
+        self._output = x, packing, first_only
+
+    def divergence(self, other: Pass, temperature: float = 1.0) -> Tensor:
+        """KL(this || other) of the two passes' predictions, summed over an example as its loss is."""
+        if "distributions" not in self.figures:
+            raise _not_offered("distributions")
+        pairs = zip(self.figures["distributions"], other.figures["distributions"], strict=True)
+        return tf.add_n([ours.divergence(theirs, temperature) for ours, theirs in pairs])
+
+    @property
+    def embeddings(self) -> Tensor:
+        """What the first layer was given, as `[examples, width, hidden]` with zeros for padding."""
+        return self._padded(self._tapped_embeddings[0])
+
+    def embedding_gradient(self, loss: Tensor | None = None) -> Tensor:
+        """The gradient of each example's loss by `embeddings`. No gradient flows back through it."""
+        with self._tape.stop_recording():
+            gradient = self._tape.gradient(self.loss if loss is None else loss, self._tapped_embeddings[0])
+            return tf.stop_gradient(self._padded(tf.convert_to_tensor(gradient)))
+
+    @cached_property
+    def vectors(self) -> Tensor:
+        """`[examples, hidden]`: the first token's if the head reads only that, and else the mean."""
+        if self._output is None:
+            raise _not_offered("encoder")
+        x, packing, first_only = self._output
+        return tf.cast(x, tf.float32) if first_only else packing.mean(x)
+
+    @property
+    def _tapped_embeddings(self) -> tuple[Tensor, Packing]:
+        if self._embeddings is None:
+            raise _not_offered("encoder")
+        return self._embeddings
+
+    def _padded(self, x: Tensor) -> Tensor:
+        packing = self._tapped_embeddings[1]
+        return tf.where(packing.feature_mask[:, :, None], packing.by_feature(tf.cast(x, tf.float32)), 0.0)
+
+
+class Passes:
+    """Runs the forward passes over one part of a step. Each has dropout of its own."""
+
+    def __init__(self, model: Model, batch: Batch, seed: Tensor, pooled: bool, tape: tf.GradientTape) -> None:
+        self.batch = batch
+        self._model, self._seed, self._pooled, self._tape = model, seed, pooled, tape
+        self._count = 0
+
+    def next_seed(self) -> Tensor:
+        self._count += 1
+        return self._seed + tf.constant([0, (self._count - 1) * SEEDS_PER_PASS])
+
+    def forward(self, added: Tensor | None = None, dropout: bool = True) -> Pass:
+        from experiments.kernels.dropout import Dropout
+
+        masks = Dropout(self.next_seed() if dropout else None, pooled=self._pooled)
+        return Pass(self._model, self.batch, masks, self._tape, added)
+
+
+@dataclass(frozen=True)
+class Step:
+    """For `Method.loss`: some of a step's examples."""
+
+    number: Tensor  # of the step, from 0
+    weights: Tensors  # the trainable ones
+    state: Tensors  # the method's own
+    log: Log  # takes a name and a number for each example, and averages those as the loss is
+    _passes: Passes
+
+    def forward(self, *, add_to_embeddings: Tensor | None = None, dropout: bool = True) -> Pass:
+        """Another pass over the same examples, with other dropout or with none."""
+        return self._passes.forward(add_to_embeddings, dropout)
+
+    def seed(self) -> Tensor:
+        """A new seed for one of TensorFlow's stateless random operations. It follows from the step."""
+        return self._passes.next_seed()
+
+    def field(self, name: str) -> Tensor:
+        """One of the features' fields, as `[examples, size]`, or `[examples, width]` if it is by token."""
+        return self._passes.batch[name]
+
+
+@dataclass(frozen=True)
+class WholeStep:
+    """For `Method.step_loss`: all of a step's examples, from every replica and part."""
+
+    vectors: Tensor  # [examples, hidden], as `Pass.vectors`
+    classes: Tensor  # [examples], for a task that offers them
+    is_real: Tensor  # [examples]: false for filler, which must count for nothing
+    log: Log  # takes a name and one number
+
+
+@dataclass(frozen=True)
+class Update:
+    """For `Method.gradients` and `Method.next_state`."""
+
+    number: Tensor  # of the step, from 0
+    weights: Tensors  # the trainable ones
+    state: Tensors  # the method's own
+    log: Log  # takes a name and one number
+    gradients_at: Callable[[Tensors], Tensors]  # the step's gradients again, with these weights replaced
+
+
+def _not_offered(need: str) -> UserError:
+    return UserError(f'A method uses what this task does not offer. Give it `needs = ("{need}",)`.')
