@@ -11,6 +11,7 @@ from experiments.core.lazy_tensorflow import Tensor, tf
 from experiments.core.metrics import Metric
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
+from experiments.features.additions import AddedFields
 from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import Field, Layout
@@ -23,7 +24,7 @@ from experiments.tasks.text_labels.examples import TextExample
 from experiments.tasks.text_labels.labels import Labels
 from experiments.tasks.text_labels.settings import ClassificationSettings
 from experiments.tasks.text_labels.task import ClassificationTask
-from experiments.training.method import Method, Tensors
+from experiments.training.method import Additions, Method, MethodReport, RunOutcome, RunSetup, Tensors
 from experiments.training.passes import Pass, Step, Update, WholeStep
 
 if TYPE_CHECKING:
@@ -34,20 +35,26 @@ if TYPE_CHECKING:
     from experiments.models.layers import Dense, LayerNorm
     from experiments.models.packing import Packing
     from experiments.models.parameters import Role
+    from experiments.teaching.teacher import Teacher
+    from experiments.teaching.trained_model import ModelSource
 
 _IMPORTED_LATE = {
     "Choices": "experiments.models.distributions",
     "Dense": "experiments.models.layers",
     "LayerNorm": "experiments.models.layers",
+    "ModelSource": "experiments.teaching.trained_model",
     "NO_DROPOUT": "experiments.kernels.dropout",
     "Packing": "experiments.models.packing",
     "Role": "experiments.models.parameters",
+    "Teacher": "experiments.teaching.teacher",
     "check_task": "experiments.contract.check",
     "from_padded": "experiments.features.pipeline",
 }
 
 __all__ = [
     "NO_DROPOUT",
+    "AddedFields",
+    "Additions",
     "Bert",
     "Choices",
     "ClassificationSettings",
@@ -65,13 +72,17 @@ __all__ = [
     "LayerNorm",
     "Layout",
     "Method",
+    "MethodReport",
     "Metric",
     "ModelBuilder",
+    "ModelSource",
     "Packing",
     "Pass",
     "Reader",
     "Role",
     "Row",
+    "RunOutcome",
+    "RunSetup",
     "Scorer",
     "Serving",
     "Skipped",
@@ -79,6 +90,7 @@ __all__ = [
     "Step",
     "Task",
     "TaskSettings",
+    "Teacher",
     "Tensor",
     "Tensors",
     "TextExample",

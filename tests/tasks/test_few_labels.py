@@ -150,7 +150,7 @@ def test_files_of_classes(name, content, tmp_path):
         (f"{QUICK} task.labels=gone.txt", "there is no file"),
         (f"{QUICK} task.labels=[biling,other] data=sample", "and task.labels does not"),
         (f"task=classify data=sample data.unlabelled={SAMPLES}/tickets/eval.csv", "Add recipe=quick"),
-        (f"task=ner data=sample data.unlabelled={SAMPLES}/tickets/eval.csv", "is for task=classify"),
+        (f"task=ner data=sample data.unlabelled={SAMPLES}/tickets/eval.csv", "such as method=distill"),
     ],
 )
 def test_mistakes(settings, message, run):

@@ -82,8 +82,6 @@ class Dataset(Generic[E]):
         """`data.unlabelled`, read as a test set is, so that no row is dropped for lacking a label."""
         if not (pool := named_split(self.reader, "unlabelled", labelled=False)):
             return None
-        if not (isinstance(self.reader, ReadsLabels) and self.reader.takes_unlabelled):
-            raise UserError("data.unlabelled is for task=classify.")
         return Split("test", pool.files, labelled=False, stamps=tuple(map(fingerprints.of_stamp, pool.files)))
 
     def _splits(self, names: Sequence[str], labelled: bool = True) -> dict[str, Split]:

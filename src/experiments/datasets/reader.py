@@ -200,8 +200,6 @@ class KeepsLabelsApart(Protocol):
 class ReadsLabels(Protocol):
     """A classifier's reader. Its task may learn from few labelled rows, or none."""
 
-    takes_unlabelled: ClassVar[bool]
-
     @property
     def learns_without_steps(self) -> bool:
         """Whether the task needs the training data even in a run of no steps."""

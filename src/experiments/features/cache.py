@@ -11,7 +11,7 @@ from experiments.config.schema import Config
 from experiments.core import fingerprints, source_code, storage
 from experiments.core.errors import UserError
 from experiments.datasets.dataset import Dataset
-from experiments.datasets.examples import GIVEN, Facts, Keyed, Split
+from experiments.datasets.examples import GIVEN, Facts, Keyed, Skipped, Split
 from experiments.features import preparation
 from experiments.features.features import Features
 from experiments.features.featurizer import Augmenting, E, Featurizer, shard_size_of
@@ -33,13 +33,18 @@ def folder_of(dataset: Dataset[E], featurizer: Featurizer[E], split: Split) -> s
     return storage.join(dataset.reader.config.cache, "features", fingerprints.of_value(key))
 
 
-def _prepare(dataset: Dataset[E], featurizer: Featurizer[E], name: str, split: Split) -> Features:
+def rows_of(dataset: Dataset[E], featurizer: Featurizer[E], split: Split) -> Iterator[Keyed[E] | Skipped]:
+    """All that a split's features are made of: its own rows, and then any synthetic ones."""
     synthetic = featurizer.added_examples() if split.is_train and isinstance(featurizer, Augmenting) else ()
     added = [Keyed(-number, example) for number, example in enumerate(synthetic, 1)]
+    return itertools.chain(dataset.rows(split), added)
+
+
+def _prepare(dataset: Dataset[E], featurizer: Featurizer[E], name: str, split: Split) -> Features:
     features = preparation.prepare(
         folder_of(dataset, featurizer, split),
         name,
-        lambda: itertools.chain(dataset.rows(split), added),
+        lambda: rows_of(dataset, featurizer, split),
         preparation.Sharder(featurizer, dataset.reader.describe, split),
     )
     split.check_unchanged()  # since the run's identity was taken from it

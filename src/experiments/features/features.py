@@ -25,6 +25,7 @@ from experiments.features.encoded import Encoded
 from experiments.features.layout import Layout
 from experiments.features.tally import Tally
 
+UNLABELLED_KEY = -(2**62)  # of every row from `data.unlabelled` among the training features
 _ARRAYS = {
     **dict.fromkeys(("lengths", "slots", "loss_terms"), np.int32),
     **dict.fromkeys(("keys", "digests"), np.int64),
@@ -147,8 +148,14 @@ class Features:
     def examples(self) -> int:
         return len(self.keys)
 
+    @property
+    def is_unlabelled(self) -> np.ndarray:
+        """Per example: whether it comes from `data.unlabelled`."""
+        return np.asarray(self.keys == UNLABELLED_KEY)
+
     def extrapolated(self, examples: int) -> Self:
         """The lengths that so many examples would have if these are a sample. They cannot be read."""
+        examples += int(self.is_unlabelled.sum())
         size = round(len(self) * examples / self.examples)
         arrays: Any = {
             name: np.resize(getattr(self, name), size) for name in ("lengths", "slots", "loss_terms")
@@ -157,7 +164,7 @@ class Features:
 
     def record_size(self, tokens: float) -> float:
         """At most how many numbers the record of a feature with so many tokens has."""
-        return self.layout.header_size + tokens * (1 + len(self.layout.token_fields))
+        return self.layout.header_size + tokens * (1 + sum(field.size for field in self.layout.token_fields))
 
     def shard_files(self) -> list[str]:
         return [

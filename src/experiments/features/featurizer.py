@@ -1,5 +1,6 @@
 """The part of a task that turns examples into features, and what only some featurizers do."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
@@ -63,3 +64,14 @@ def encoded_rows(
         )
     yield from ((None, row) for row in rows if isinstance(row, Skipped))
     yield from zip(usable, encoded, strict=True)
+
+
+def encoded_chunks(
+    featurizer: Featurizer[E], rows: Iterable[Keyed[E] | Skipped], split: Split
+) -> Iterator[tuple[list[Keyed[E]], list[Encoded]]]:
+    """The rows that are not skipped, a shard at a time, and what the featurizer made of each."""
+    remaining = iter(rows)
+    while chunk := list(itertools.islice(remaining, shard_size_of(featurizer))):
+        pairs = encoded_rows(featurizer, chunk, split)
+        if usable := [(row, item) for row, item in pairs if row and isinstance(item, Encoded)]:
+            yield [row for row, _ in usable], [item for _, item in usable]

@@ -20,10 +20,19 @@ class Field:
     is_derived: bool = (
         False  # from the tokens, to save time. The examples keep their order with or without it
     )
+    is_padded: bool = False  # with `per_token`: `size` numbers a token, batched as [features, width, size]
+
+    def numbers_in(self, feature: Feature, tokens: int) -> bytes:
+        size = self.size * (tokens if self.per_token else 1)
+        if len(feature[self.name]) != size:
+            raise ValueError(f"The field {self.name} has {len(feature[self.name])} numbers, not {size}.")
+        return np.array(feature[self.name], self.dtype).tobytes()
 
 
 # With this field, a batch's `segments` are 1 from there on. Without it they are all 0.
 FIRST_SEGMENT_LENGTH = Field("first_segment_length")
+# Where unlabelled rows are trained on, this is 0 for them. Their targets are then placeholders.
+HAS_GOLD = Field("has_gold", "float32")
 
 
 @dataclass(frozen=True)
@@ -53,12 +62,7 @@ class Layout:
 
     def record(self, feature: Feature) -> bytes:
         def numbers(field: Field) -> bytes:
-            size = len(feature["tokens"]) if field.per_token else field.size
-            if len(feature[field.name]) != size:
-                raise ValueError(
-                    f"The field {field.name} has {len(feature[field.name])} numbers, not {size}."
-                )
-            return np.array(feature[field.name], field.dtype).tobytes()
+            return field.numbers_in(feature, len(feature["tokens"]) if field.per_token else 0)
 
         sequences = [feature[name] for name in self.sequences]
         return b"".join(

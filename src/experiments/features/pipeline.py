@@ -9,6 +9,7 @@ parts; below it, with `n` features in `rows` of `width` slots:
     seed                                  []              of the step's dropout
     each of the layout's fields           [n, size], or [rows, width] if it has a number for each token
 
+A field that `is_padded` is `[n, width, size]`, and what it holds beyond a feature's length means nothing.
 A further sequence, such as `target_tokens`, has the first line and `lengths` again, under its own prefix.
 Unless shapes are static, each sequence also has what `compaction` gives. A step on a GPU that worked these
 numbers out by itself would have to stop and wait for them.
@@ -129,9 +130,15 @@ def _assemble(
             "positions": position,
             "owners": owner + 1,
         }
-        for number, field in enumerate([] if prefix else layout.token_fields):
-            start = tf.reduce_sum(all_lengths, axis=1) + number * lengths
-            per_token[field.name] = _at(body, start, owner, position)
+        start = tf.reduce_sum(all_lengths, axis=1)
+        for field in [] if prefix else layout.token_fields:
+            if field.is_padded:
+                places = tf.minimum(start[:, None] + tf.range(width * field.size), tf.shape(body)[1] - 1)
+                values = tf.gather(body, places, batch_dims=1)
+                batch[field.name] = tf.reshape(values, [count, width, field.size])
+            else:
+                per_token[field.name] = _at(body, start, owner, position)
+            start += field.size * lengths
         slots, depth = tf.gather(offsets, owner) + position, len(per_token)
         packed = tf.scatter_nd(slots[:, None], tf.stack(list(per_token.values()), 1), [rows * width, depth])
         grids = tf.unstack(tf.reshape(packed, [rows, width, depth]), axis=2)

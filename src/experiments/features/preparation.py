@@ -6,12 +6,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 from experiments.core import fingerprints, storage
 from experiments.core.concurrency import map_ahead
@@ -21,7 +19,7 @@ from experiments.core.lease import Lease
 from experiments.datasets.examples import Facts, Keyed, Skipped, Split
 from experiments.features.features import Features, Shard
 from experiments.features.featurizer import Featurizer, Paced, encoded_rows, shard_size_of
-from experiments.features.layout import Field, Layout
+from experiments.features.layout import Feature, Field, Layout
 
 E = TypeVar("E")
 
@@ -52,20 +50,35 @@ def prepare(
     )
 
 
-def with_field(features: Features, field: Field, folder: str, compute: Callable[[], np.ndarray]) -> Features:
-    """The same features in `folder`, with one more field. `compute` gives it as `[features, size]`."""
+def with_fields(
+    parts: Sequence[Features], fields: Sequence[Field], folder: str, compute: Callable[[], Iterable[Feature]]
+) -> Features:
+    """The features of all parts in `folder`, with more fields. `compute` gives their numbers for each."""
+    layout = parts[0].layout
+    end = 4 * layout.header_size  # of a record's fixed fields, in bytes
+
+    def extended(record: bytes, added: Feature | None) -> bytes:
+        if added is None:
+            raise ValueError(f"The field {fields[0].name} was given for too few features.")
+        tokens = int.from_bytes(record[:4], "little")
+        fixed, by_token = (
+            b"".join(field.numbers_in(added, tokens) for field in fields if field.per_token == per_token)
+            for per_token in (False, True)
+        )
+        return record[:end] + fixed + record[end:] + by_token
 
     def fill() -> None:
-        rows = iter(compute().astype(field.dtype))
-        end = 4 * features.layout.header_size  # of a record's fixed fields, in bytes
-        for number in range(len(features.shard_sizes)):
-            shard = Shard.read(features.folder, number)
-            shard.records = [record[:end] + next(rows).tobytes() + record[end:] for record in shard.records]
+        rows = iter(compute())
+        shards = [(part.folder, number) for part in parts for number in range(len(part.shard_sizes))]
+        for number, shard in enumerate(itertools.starmap(Shard.read, shards)):
+            shard.records = [extended(record, next(rows, None)) for record in shard.records]
             shard.write(folder, number, "")
-        Features.complete(folder, len(features.shard_sizes))
+        if next(rows, None) is not None:
+            raise ValueError(f"The field {fields[0].name} was given for too many features.")
+        Features.complete(folder, len(shards))
 
-    layout = dataclasses.replace(features.layout, fields=(*features.layout.fields, field))
-    return _opened(folder, field.name, layout, fill)
+    wider = dataclasses.replace(layout, fields=(*layout.fields, *fields))
+    return _opened(folder, fields[0].name, wider, fill)
 
 
 def _opened(folder: str, title: str, layout: Layout, fill: Callable[[], None]) -> Features:

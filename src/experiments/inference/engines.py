@@ -92,14 +92,14 @@ class TensorFlowEngine:
     def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
         serving, cluster = self._fitted.serving, self.built.cluster
         if promptly and serving and serving.from_logits and cluster.replicas == 1 and not cluster.static:
-            return _of_given(self._padded_runner, examples, promptly)
+            return _of_given(self.padded_runner, examples, promptly)
         self.load()
         with cache.features_of(self._fitted.featurizer, examples, self._task.config) as features:
             features.tally.warn("inputs")
             return list(self.built.outputs(features, "Predicting"))
 
     @cached_property
-    def _padded_runner(self) -> PaddedRunner:
+    def padded_runner(self) -> PaddedRunner:
         from experiments.core.backend import tf
 
         specs = {name: tf.TensorSpec([None, None], tf.int32) for name in INPUTS.values()}

@@ -47,7 +47,7 @@ class PaddedRunner:
             features = [
                 feature for _, item in pairs if isinstance(item, Encoded) for feature in item.features
             ]
-            outputs = iter(self._outputs(features))
+            outputs = map(self._from_logits, self.logits(features), features)
             for row, item in pairs:
                 tally.add(item)
                 if isinstance(item, Skipped):
@@ -65,13 +65,13 @@ class PaddedRunner:
         elif not quietly:
             tally.warn("inputs")
 
-    def _outputs(self, features: Sequence[Feature]) -> list[Outputs]:
+    def logits(self, features: Sequence[Feature]) -> list[Outputs]:
+        """For each feature. Those of its tokens go on into its batch's padding."""
         tokens = [feature["tokens"] for feature in features]
-        firsts = [each.get(FIRST_SEGMENT_LENGTH.name, [len(each["tokens"])])[0] for each in features]
-        found: dict[int, Outputs] = {}
+        firsts = [row.get(FIRST_SEGMENT_LENGTH.name, [len(row["tokens"])])[0] for row in features]
+        by_index: dict[int, Outputs] = {}
         for batch, padded in padding.by_length(tokens, firsts):
             logits = self.run(padded)
             for row, index in enumerate(batch):
-                own = {name: values[row] for name, values in logits.items()}
-                found[index] = self._from_logits(own, features[index])
-        return [found[index] for index in range(len(features))]
+                by_index[index] = {name: values[row] for name, values in logits.items()}
+        return [by_index[index] for index in range(len(features))]

@@ -35,6 +35,8 @@ def log_result(run: Run) -> None:
         if account := account_in(result, split):
             log_account(account)
         log_remarks(remarks)
+    for name, report in result.get("methods", {}).items():
+        log.info("  method=%s:%s", name, "".join(f"\n    {line}" for line in report["lines"]))
     log.info("Results: %s", run.file("result.json"))
 
 

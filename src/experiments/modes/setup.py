@@ -9,11 +9,16 @@ from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.dataset import SUBSET
 from experiments.datasets.examples import Split
+from experiments.datasets.reader import ReadsLabels
 from experiments.features import cache
+from experiments.features.additions import TrainingFeatures
 from experiments.features.features import Features
+from experiments.modes.method_hooks import MethodHooks
 from experiments.runs.folder import Run
 from experiments.tasks.metric_choice import chosen_metric, with_users_metric
 from experiments.tasks.protocols import AnyTask, FittedTask
+from experiments.training.method import RunSetup
+from experiments.training.method_choice import uses_unlabelled
 
 CHECKED_EXAMPLES = 10_000
 
@@ -23,6 +28,7 @@ def prepare_training(
 ) -> tuple[FittedTask, dict[str, Features]]:
     """What a run learnt from the data when it began stays, when it is `resumed`."""
     trainer = task.config.trainer
+    adds_unlabelled = "train" in found and _trains_on_unlabelled(task)
     fitted = with_users_metric(task.load(resumed, found) if resumed else task.fit(found), task.config)
     # A wrong name must not wait for the features.
     chosen_metric(fitted.scorer, trainer.metric, "eval" in found)
@@ -32,11 +38,27 @@ def prepare_training(
         raise UserError("trainer.patience needs a validation set, or trainer.metric=train_loss.")
     prepared = cache.prepare(task.dataset, fitted.featurizer, {**found, **samples})
     _describe(prepared)
+    if adds_unlabelled:
+        training = TrainingFeatures(task.dataset, fitted.featurizer, found, prepared)
+        prepared["train"] = training.with_unlabelled(prepared["train"])
     prepared |= cache.prepare(task.dataset, fitted.featurizer, {} if samples else fitted.views)
     if trainer.eval_limit and "eval" in found and trainer.eval_limit < prepared["eval"].examples:
         subset = dataclasses.replace(found["eval"], limit=trainer.eval_limit)
         prepared |= cache.prepare(task.dataset, fitted.featurizer, {SUBSET: subset})
     return fitted, prepared
+
+
+def _trains_on_unlabelled(task: AnyTask) -> bool:
+    """Whether steps take the rows of `data.unlabelled`. Raises if nothing would learn from them."""
+    if not task.config.data.unlabelled:
+        return False
+    is_used = uses_unlabelled(task.config)
+    if not (is_used or (isinstance(task.reader, ReadsLabels) and task.reader.learns_without_steps)):
+        raise UserError(
+            "Nothing here learns from data.unlabelled. Add recipe=quick for a classifier's fitted head, "
+            "or a method that does, such as method=distill."
+        )
+    return is_used and task.config.trainer.trains
 
 
 def _describe(prepared: Mapping[str, Features]) -> None:
@@ -69,4 +91,6 @@ def prepare_estimate(task: AnyTask, found: Mapping[str, Split]) -> tuple[FittedT
         )
     sampled = {name: dataclasses.replace(found[name], limit=CHECKED_EXAMPLES) for name in large}
     fitted, prepared = prepare_training(task, found, sampled)
+    hooks = MethodHooks(RunSetup(task, fitted, found))
+    prepared = hooks.with_fields(prepared) if task.config.strategy.topology else prepared
     return fitted, prepared | {name: prepared[name].extrapolated(sizes[name]) for name in large}

@@ -10,6 +10,7 @@ from experiments.core.signals import deferred_signals
 from experiments.datasets.examples import Split
 from experiments.features.features import Features
 from experiments.inference.faults import explained_faults
+from experiments.modes.method_hooks import MethodHooks
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.log_file import LogFile
@@ -18,6 +19,7 @@ from experiments.tasks.opening import make_task
 from experiments.tasks.protocols import Start
 from experiments.training.finishing import Finishing
 from experiments.training.learner import Learner
+from experiments.training.method import RunSetup
 from experiments.training.restoring import follow_chief, restore
 from experiments.training.run_writer import ChiefRunWriter, RunWriter
 from experiments.training.session import Session
@@ -33,9 +35,11 @@ def run_stages(
     identity: Identity,
     log_file: LogFile,
 ) -> None:
-    cluster = learner.cluster
+    cluster, task = learner.cluster, make_task(learner.config)
+    hooks = MethodHooks(RunSetup(task, learner.task, found))
     with explained_faults(learner.config):
-        start = _first_weights(learner, prepared)
+        start = _first_weights(learner, hooks.with_fields(prepared))
+    assets = hooks.with_rows_seen(start.assets, start.features.get("train"))
     session = Session(learner, start.features, scores_step_0=bool(start.weights))
     with ExitStack() as stack:
         stop_requested = stack.enter_context(deferred_signals())
@@ -45,7 +49,7 @@ def run_stages(
             lease = stack.enter_context(Lease(run.path))
             with explained_faults(learner.config):
                 state = restore(session, run)
-                writer = ChiefRunWriter(session, run, identity, lease, state, start.assets)
+                writer = ChiefRunWriter(session, run, identity, lease, state, assets)
             stack.callback(writer.close)
             log_file.write_to(run.file("run.log"))
             _pin_source(learner, run)
@@ -57,8 +61,8 @@ def run_stages(
         with _recording_failure(writer), explained_faults(learner.config):
             state = follow_chief(session, run, state)
             best = train(session, state, writer, stop)
-            dataset = make_task(learner.config).dataset
-            Finishing(session, run, state, writer, dataset, found).finish(best, start.estimate, stop)
+            finishing = Finishing(session, run, state, writer, task.dataset, found, hooks.reports)
+            finishing.finish(best, start.estimate, stop)
             cluster.summed([0])  # a worker that left early would break the others' connections
 
 

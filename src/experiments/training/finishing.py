@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+from experiments.core.json_values import JsonObject
 from experiments.core.metrics import LOSS, TRAIN_LOSS, ExampleStatistics
 from experiments.datasets.dataset import SUBSET, Dataset
 from experiments.datasets.examples import Split
@@ -31,6 +32,8 @@ class Finishing:
     writer: RunWriter
     dataset: Dataset[Any]
     splits: Mapping[str, Split]
+    # What the methods say, given the run, its kept step and its scores.
+    reports: Callable[[Run, int, Mapping[str, Scores]], dict[str, JsonObject]]
 
     def finish(self, best: Evaluation | None, estimate: Estimate | None, stop: Callable[[], None]) -> None:
         """`best` is the kept weights' evaluation, if training has it."""
@@ -126,4 +129,7 @@ class Finishing:
         result["shown_metrics"] = task.scorer.shown_metrics
         unit = 1 if sys.platform == "darwin" else 1024
         result["peak_memory_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        return cast(RunResult, result | {name: split.evaluation.scores for name, split in scored.items()})
+        scores = {name: split.evaluation.scores for name, split in scored.items()}
+        if reports := self.reports(self.run, self.state.kept_step, scores):
+            result["methods"] = reports
+        return cast(RunResult, result | scores)

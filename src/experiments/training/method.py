@@ -1,9 +1,15 @@
 """A change to training, as one small class. Importing this does not import TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
+from experiments.core.json_values import JsonObject
 from experiments.core.lazy_tensorflow import Tensor
+from experiments.datasets.examples import Split
+from experiments.features.additions import AddedFields
+from experiments.runs.folder import Run
+from experiments.tasks.protocols import AnyTask, FittedTask, Scores
 
 if TYPE_CHECKING:
     from experiments.training.passes import Pass, Step, Update, WholeStep
@@ -17,13 +23,57 @@ NEEDS = {
 }
 
 
+@dataclass(frozen=True)
+class RunSetup:
+    """For `Method.prepare` and `Method.report`: what the run trains, and on what."""
+
+    task: AnyTask
+    fitted: FittedTask
+    splits: Mapping[str, Split]
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What a method brings into a run before the first step."""
+
+    fields: AddedFields | None = None  # for the training features, and so for `Step.field`
+    learnt_from: Sequence[Run] = ()  # runs whose training rows now count as trained on
+
+
+@dataclass(frozen=True)
+class RunOutcome:
+    """For `Method.report`: the weights that the run keeps, and how they scored."""
+
+    run: Run
+    step: int
+    scores: Mapping[str, Scores]  # by the names of the splits that were scored
+
+
+@dataclass(frozen=True)
+class MethodReport:
+    lines: Sequence[str]  # among the run's closing lines
+    figures: JsonObject = field(default_factory=dict)  # in `result.json`, under `methods.NAME`
+
+
 class Method:
     """A subclass is a dataclass whose fields are its settings. It overrides only the hooks that it needs.
 
-    Hooks run inside the traced step, so they use TensorFlow's operations and keep nothing in attributes.
+    `prepare` and `report` are plain Python. The other hooks run inside the traced step, so they use
+    TensorFlow's operations. No hook keeps anything in attributes.
     """
 
     needs: ClassVar[tuple[str, ...]] = ()  # of `NEEDS`. A task that lacks one is refused
+    uses_unlabelled: ClassVar[bool] = (
+        False  # whether steps take `data.unlabelled` too, with no usual loss
+    )
+
+    def prepare(self, setup: RunSetup) -> Additions:
+        """Called before training, and again whenever the run is resumed."""
+        return Additions()
+
+    def report(self, setup: RunSetup, outcome: RunOutcome) -> MethodReport | None:
+        """What to say about the finished run."""
+        return None
 
     def loss(self, step: "Step", first: "Pass") -> Tensor:
         """What to add to each example's loss, as `[examples]`. `first` is the usual forward pass."""

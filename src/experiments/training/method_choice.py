@@ -20,6 +20,10 @@ def check_methods(config: Config) -> None:
             )
 
 
+def uses_unlabelled(config: Config) -> bool:
+    return any(method.uses_unlabelled for method in methods_of(config).values())
+
+
 def methods_of(config: Config) -> dict[str, Method]:
     """New instances, in the order of the command."""
     return {

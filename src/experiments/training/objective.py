@@ -9,7 +9,7 @@ from experiments.features.pipeline import Batch
 from experiments.kernels import onednn
 from experiments.tasks.protocols import Model
 from experiments.training.applied_methods import AppliedMethods, Figures
-from experiments.training.passes import Pass, Passes, Step, WholeStep
+from experiments.training.passes import Pass, Passes, Step, WholeStep, with_gold_only
 
 DRAWS_PER_PART = 1024  # each forward pass gets so many seeds for its dropout masks
 PULLS = "vector_gradients"  # in a batch: the gradient of the methods' step losses by each example's vector
@@ -104,7 +104,8 @@ class Objective:
         if PULLS in part:  # by the chain rule, this term has the gradient of the step losses
             return figures["loss"] + tf.reduce_sum(first.vectors * part[PULLS]), figures.stacked()
         if self._methods.with_hook("step_loss"):
-            self._add_step_losses(figures, first.vectors, _classes(first), part["weights"])
+            weights = with_gold_only(part["weights"], part)
+            self._add_step_losses(figures, first.vectors, _classes(first), weights)
         return figures["loss"], figures.stacked()
 
     def _add_step_losses(self, figures: Figures, vectors: Tensor, classes: Tensor, weights: Tensor) -> None:
@@ -137,7 +138,7 @@ class Objective:
         rows = [
             tf.reshape(local, [-1, local.shape[-1]]),
             tf.reshape(classes, [-1]),
-            tf.reshape(batch["weights"], [-1]),
+            tf.reshape(with_gold_only(batch["weights"], batch), [-1]),
         ]
         count = tf.shape(rows[0])[0]
         vectors, classes, weights, counts = context.all_gather([*rows, count[None]], axis=0)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from experiments.core.errors import UserError
 from experiments.core.lazy_tensorflow import Tensor, tf
+from experiments.features.layout import HAS_GOLD
 from experiments.tasks.protocols import Model
 from experiments.training.method import Tensors
 
 if TYPE_CHECKING:
     from experiments.features.pipeline import Batch
     from experiments.kernels.dropout import Dropout
+    from experiments.models.distributions import Choices, Means
     from experiments.models.packing import Packing
 
 SEEDS_PER_PASS = 2**22  # further than the seeds of all replicas and parts of one pass reach
+PADDING_LOGIT = -1e4
 Log = Callable[[str, Tensor], None]
 
 
@@ -34,7 +37,9 @@ class Pass:
         self._output: tuple[Tensor, Packing, bool] | None = None
         with taps.tapped_by(self):
             self.figures = model.losses(batch, dropout)
-        self.loss: Tensor = self.figures["loss"]  # [examples]
+        if HAS_GOLD.name in batch:
+            self.figures |= {name: with_gold_only(self.figures[name], batch) for name in model.logged}
+        self.loss: Tensor = self.figures["loss"]  # [examples]: 0 for a row of `data.unlabelled`
 
     def embedded(self, x: Tensor, packing: Packing) -> Tensor:
         if self._added is not None:
@@ -48,10 +53,22 @@ class Pass:
 
     def divergence(self, other: Pass, temperature: float = 1.0) -> Tensor:
         """KL(this || other) of the two passes' predictions, summed over an example as its loss is."""
+        pairs = zip(self._distributions, other._distributions, strict=True)
+        return tf.add_n([ours.divergence(theirs, temperature) for ours, theirs in pairs])
+
+    def divergence_from(self, logits: Sequence[Tensor], temperature: float = 1.0) -> Tensor:
+        """KL(given || this), with the logits of each distribution given. Scores are divided as logits are."""
+        gaps = []
+        for ours, given in zip(self._distributions, logits, strict=True):
+            target = ours._replace(logits=tf.reshape(given, tf.shape(ours.logits)) / temperature)
+            gaps.append(target.divergence(ours._replace(logits=ours.logits / temperature)))
+        return tf.add_n(gaps)
+
+    @property
+    def _distributions(self) -> Sequence[Choices | Means]:
         if "distributions" not in self.figures:
             raise _not_offered("distributions")
-        pairs = zip(self.figures["distributions"], other.figures["distributions"], strict=True)
-        return tf.add_n([ours.divergence(theirs, temperature) for ours, theirs in pairs])
+        return list(self.figures["distributions"])
 
     @property
     def embeddings(self) -> Tensor:
@@ -120,9 +137,18 @@ class Step:
         """A new seed for one of TensorFlow's stateless random operations. It follows from the step."""
         return self._passes.next_seed()
 
-    def field(self, name: str) -> Tensor:
-        """One of the features' fields, as `[examples, size]`, or `[examples, width]` if it is by token."""
-        return self._passes.batch[name]
+    def field(self, name: str, padding: float = 0) -> Tensor:
+        """One of the features' fields, as `[examples, size]`, or `[examples, width, size]` if `is_padded`."""
+        values, lengths = self._passes.batch[name], self._passes.batch["lengths"]
+        if values.shape.rank < 3:
+            return values
+        is_real = tf.range(tf.shape(values)[1]) < lengths[:, None]
+        return tf.where(is_real[:, :, None], values, tf.cast(padding, values.dtype))
+
+    def fields(self, name: str, padding: float = PADDING_LOGIT) -> list[Tensor]:
+        """Those named `NAME/0`, `NAME/1` and so on, such as the logits of each of a teacher's heads."""
+        count = sum(key.startswith(f"{name}/") for key in self._passes.batch)
+        return [self.field(f"{name}/{number}", padding) for number in range(count)]
 
 
 @dataclass(frozen=True)
@@ -131,7 +157,7 @@ class WholeStep:
 
     vectors: Tensor  # [examples, hidden], as `Pass.vectors`
     classes: Tensor  # [examples], for a task that offers them
-    is_real: Tensor  # [examples]: false for filler, which must count for nothing
+    is_real: Tensor  # [examples]: false for filler and unlabelled rows, which must count for nothing
     log: Log  # takes a name and one number
 
 
@@ -144,6 +170,11 @@ class Update:
     state: Tensors  # the method's own
     log: Log  # takes a name and one number
     gradients_at: Callable[[Tensors], Tensors]  # the step's gradients again, with these weights replaced
+
+
+def with_gold_only(values: Tensor, batch: Batch) -> Tensor:
+    """A number for each example, with 0 for those from `data.unlabelled`."""
+    return values * tf.cast(batch[HAS_GOLD.name][..., 0], values.dtype) if HAS_GOLD.name in batch else values
 
 
 def _not_offered(need: str) -> UserError:

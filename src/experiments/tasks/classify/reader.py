@@ -22,7 +22,6 @@ from experiments.tasks.text_labels.reader import LABEL_COLUMN, TextReader
 
 class TableReader(TextReader[ClassifySettings]):
     sample = "tickets"
-    takes_unlabelled = True
     reading_settings = ("kind", "text", "text_pair", "label", "id", "separator")
     column_advice = "Name yours in task.text and task.label."
 

@@ -75,8 +75,6 @@ class Classify(TextClassification[ClassifySettings]):
 
     def _new_labels(self, splits: Mapping[str, Split]) -> Labels:
         train = splits.get("train")
-        if self.config.data.unlabelled and train and self.settings.head_init != "fitted":
-            raise UserError("Only a fitted head learns from data.unlabelled. Add recipe=quick.")
         if self.settings.labels and train:
             labels = self._checked_against_rows(self._named_labels(), train)
         elif implied := self._implied_labels(next(iter(splits.values()), None)):

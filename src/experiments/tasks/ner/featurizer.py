@@ -52,7 +52,9 @@ class NerFeaturizer(Featurizer[Document]):
                 tokens, targets = list(tokenizer.start), {}
                 for word in covered:
                     if word in tagged:
-                        targets[len(tokens)] = numbers.get(by_word[word], 0) if is_labelled else 0
+                        # An unlabelled training row has O as a placeholder, so that its words count.
+                        is_counted = is_labelled or split.is_train
+                        targets[len(tokens)] = numbers.get(by_word[word], 0) if is_counted else 0
                     tokens += pieces[word]
                 tokens += tokenizer.end
                 features.append({"tokens": tokens, "tags": [targets.get(at, 0) for at in range(len(tokens))]})

@@ -34,7 +34,8 @@ class SquadFeaturizer(Featurizer[Question]):
             if question.context != context:  # several questions in a row share one
                 context, (document, spans) = question.context, tokenizer.encode_with_spans(question.context)
             answer = _answer_pieces(question, spans)
-            if split.is_train and (question.answers is None or (question.answers and not answer)):
+            is_lost = question.answers is None or (question.answers and not answer)
+            if split.is_train and split.labelled and is_lost:
                 yield Skipped(
                     "questions whose answer is missing, or is not at its answer_start", question.where
                 )

@@ -37,14 +37,16 @@ def start(problem: Problem, prepared: Mapping[str, Features], model: Any, forwar
                 features[name] = with_vectors(prepared[name], splits[name])
     if task.settings.head_init != "fitted":
         return Start(features)
-    train, split = prepared["train"], problem.head_split
+    split = problem.head_split
     if split != splits["train"]:
-        log.info(f"Fitting the head on a sample of {MAX_ROWS:,} of the {len(train):,} rows.")
-        train = cache.prepare(task.dataset, problem.featurizer, {"train": split})["train"]
+        log.info(f"Fitting the head on a sample of {MAX_ROWS:,} of the {len(prepared['train']):,} rows.")
+    # Without the rows and fields that a method may have added.
+    train = cache.prepare(task.dataset, problem.featurizer, {"train": split})["train"]
     texts = _unlabelled(problem)
     unlabelled = vectors.of_texts(texts) if texts else None
     weights, estimate = _fit(problem, with_vectors(train, split), split, unlabelled, "eval" not in features)
-    if not (train.keys >= 0).any():
+    if not ((train.keys >= 0).any() or prepared["train"].is_unlabelled.any()):
+        log.info("With no labelled rows, there is no fine-tuning.")
         del features["train"]
     if vectors.is_by_text:
         log.info(f"Encoded {vectors.encoded:,} new texts.")
@@ -56,7 +58,7 @@ def _unlabelled(problem: Problem) -> list[Example]:
     if not (split := problem.task.dataset.unlabelled()):
         return []
     if not problem.scorer.kind.is_exclusive:
-        log.warning("Only single classes are learnt from data.unlabelled, so training leaves it out.")
+        log.warning("Only single classes are learnt from data.unlabelled, so the fitted head leaves it out.")
         return []
     return pool.sample(pool.examples(problem.task.dataset, split, problem.splits.values()), MAX_UNLABELLED)
 
@@ -79,7 +81,7 @@ def _fit(
         lacking = [name for number, name in enumerate(kind.classes) if number not in fitting.targets]
         if lacking := [name for name in lacking if name != kind.labels.no_class]:
             raise UserError(f"task.labels: {listing(lacking)} says nothing by itself. Give it a description.")
-        log.info("Made the head from the classes' names. With no labelled rows, there is no fine-tuning.")
+        log.info("Made the head from the classes' names.")
     if head.verdict:
         log.info("%s", head.verdict)
     weights = {f"{LAYER}/kernel": head.layer.kernel, f"{LAYER}/bias": head.layer.bias}

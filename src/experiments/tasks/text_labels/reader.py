@@ -5,7 +5,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
-from typing import ClassVar
 
 from experiments.core.errors import UserError
 from experiments.core.escaping import from_csv
@@ -30,7 +29,6 @@ SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 class TextReader(Reader[C, Example]):
     takes_pairs: bool = False
-    takes_unlabelled: ClassVar[bool] = False
     labels: Labels | None = None  # if they are known without reading the data
     gold_columns: Sequence[Column | str] = ("label",)
     no_label: tuple[str, ...] = ("",)  # the cells that mean that a row has no label

@@ -45,6 +45,8 @@ class Vectors:
     def added_to(self, features: Features, split: Split, precision: str) -> Features:
         def compute() -> np.ndarray:
             """A part of a file takes its vectors from the whole, so that all folds share one pass."""
+            if features.is_unlabelled.any():
+                return self._run_encoder(features)["vectors"]
             if self.is_by_text:
                 return self.of_texts(self._examples(features, split))
             if split.share == "all" or split.limit or task.settings.eval_length != task.settings.max_length:
@@ -59,7 +61,9 @@ class Vectors:
         task, field = self._task, Field("vectors", "float32", self._width, is_derived=True)
         key = self._key(task.weights_fingerprint(), storage.name(features.folder), precision)
         folder = storage.join(task.config.cache, "features", key)
-        return preparation.with_field(features, field, folder, compute)
+        return preparation.with_fields(
+            [features], [field], folder, lambda: ({field.name: vector} for vector in compute())
+        )
 
     def _examples(self, features: Features, split: Split) -> list[Example]:
         read, synthetic = self._task.dataset.by_key(split), self._featurizer.added_examples()

@@ -1,0 +1,159 @@
+"""For each kind of head, how a teacher's logits become those that the student should give."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from experiments.core.errors import UserError, listing
+from experiments.core.json_values import JsonObject
+from experiments.datasets.examples import GIVEN, Encoded
+from experiments.features.layout import Feature, Field
+from experiments.models.backbone import Backbone, TrainedHead
+from experiments.tasks.nq.featurizer import AnswerType
+from experiments.tasks.protocols import FittedTask, Outputs, Prediction
+from experiments.tasks.text_labels.examples import TokenExample
+from experiments.tasks.text_labels.featurizer import TextFeaturizer
+from experiments.tasks.text_labels.kinds import kind_of
+from experiments.tasks.text_labels.labels import label_key
+from experiments.teaching.trained_model import OpenedModel, serving_of
+
+
+class Lesson(ABC):
+    """Making one checks that the teacher fits the student, and loads no weights."""
+
+    fields: list[Field]  # one for each of the student's distributions, in their order
+
+    def __init__(self, teacher: OpenedModel, student: FittedTask) -> None:
+        self._teacher, self._student, self._serving = teacher, student, serving_of(student, "The student")
+
+    def inputs(self, examples: Sequence[Any], encoded: Sequence[Encoded]) -> list[Feature]:
+        """The teacher's input for each of the student's features."""
+        return [feature for item in encoded for feature in item.features]
+
+    @abstractmethod
+    def matched(self, logits: Outputs, length: int) -> Outputs:
+        """The teacher's logits for an input of so many tokens, as the student's export would give them."""
+
+    def stored(self, logits: Outputs) -> list[np.ndarray]:
+        """Matched logits as the student's distributions hold them."""
+        return list(logits.values())
+
+    def prediction(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> Prediction:
+        return cast(Prediction, self._student.scorer.decode(metadata, outputs))
+
+    def _label_order(self) -> list[int]:
+        """For each of the student's labels, the teacher's output. `LABEL_3` has no name but its number."""
+        ours, theirs = (
+            {label_key(name.removeprefix("LABEL_")): name for name in cast(Any, serving.labels).labels}
+            for serving in (self._serving, self._teacher.serving)
+        )
+        differences = [
+            f"Only the {owner} has {listing([names[key] for key in names if key not in others])}."
+            for owner, names, others in (("teacher", theirs, ours), ("student", ours, theirs))
+            if names.keys() - others.keys()
+        ]
+        if differences:
+            raise UserError(
+                f"The teacher {self._teacher.source} must have the student's labels, by name. "
+                + " ".join(differences)
+            )
+        return list(map(list(theirs).index, ours))
+
+    def _require_same_tokens(self, what: str) -> None:
+        ours, theirs = (cast(Backbone, model.backbone) for model in (self._serving, self._teacher.serving))
+        if ours.tokenizer.vocabulary_fingerprint != theirs.tokenizer.vocabulary_fingerprint:
+            raise UserError(
+                f"The teacher {self._teacher.source} has another vocabulary than {ours.name}, and {what} "
+                "need the same. Start the student from the teacher's own model, with model.keep_layers."
+            )
+        if (limit := theirs.architecture.max_length) < self._serving.max_length:
+            raise UserError(f"The teacher takes at most {limit} tokens. Lower task.max_length to that.")
+
+
+class WholeTexts(Lesson):
+    """The teacher reads each text with its own tokenizer, prompt and length."""
+
+    def __init__(self, teacher: OpenedModel, student: FittedTask) -> None:
+        super().__init__(teacher, student)
+        self._head, theirs = (cast(TrainedHead, model.labels) for model in (self._serving, teacher.serving))
+        if self._head.kind != theirs.kind:
+            raise UserError(
+                f"The teacher {teacher.source} has task.kind={theirs.kind}, "
+                f"and the student has task.kind={self._head.kind}."
+            )
+        texts = len(self._serving.text_inputs)
+        if teacher.run and texts != (taken := len(teacher.serving.text_inputs)):
+            raise UserError(f"A row has {texts} text(s), and the teacher {teacher.source} reads {taken}.")
+        # A published model does not say whether it reads pairs.
+        featurizer = cast(TextFeaturizer, teacher.fitted.featurizer)
+        self._featurizer = dataclasses.replace(featurizer, takes_pairs=texts == 2)
+        self._order = [0] if theirs.kind == "regression" else self._label_order()
+        thresholds = theirs.thresholds and [theirs.thresholds[index] for index in self._order]
+        self._deciding = kind_of(cast(TextFeaturizer, student.featurizer).kind.labels, thresholds)
+        self.fields = [Field("", "float32", self.stored({"logits": np.zeros(len(self._order))})[0].size)]
+
+    def inputs(self, examples: Sequence[Any], encoded: Sequence[Encoded]) -> list[Feature]:
+        if any(isinstance(example, TokenExample) for example in examples):
+            self._require_same_tokens("records of token ids")
+        unlabelled = [example._replace(label=None) for example in examples]
+        return [item.features[0] for item in self._featurizer.featurize(unlabelled, GIVEN)]
+
+    def matched(self, logits: Outputs, length: int) -> Outputs:
+        return {"logits": logits["logits"][self._order]}
+
+    def stored(self, logits: Outputs) -> list[np.ndarray]:
+        """A score is standardised as the student's is. Each of several labels is a choice of no or yes."""
+        values = (logits["logits"].astype(float) - self._head.mean) / self._head.deviation
+        return [np.stack([np.zeros_like(values), values], 1) if self._head.kind == "multilabel" else values]
+
+    def prediction(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> Prediction:
+        """By the teacher's own thresholds."""
+        return {**super().prediction(metadata, outputs), **self._deciding.answer(outputs[0]["values"])}
+
+
+class Tags(Lesson):
+    def __init__(self, teacher: OpenedModel, student: FittedTask) -> None:
+        super().__init__(teacher, student)
+        self._require_same_tokens("entities")
+        self._order = self._label_order()
+        self.fields = [Field("", "float32", len(self._order), per_token=True, is_padded=True)]
+
+    def matched(self, logits: Outputs, length: int) -> Outputs:
+        return {"logits": logits["logits"][:length, self._order]}
+
+
+class Spans(Lesson):
+    def __init__(self, teacher: OpenedModel, student: FittedTask) -> None:
+        super().__init__(teacher, student)
+        if self._serving.head != teacher.serving.head:
+            raise UserError(
+                f"The teacher {teacher.source} has {teacher.serving.head}, "
+                f"and the student has {self._serving.head}."
+            )
+        self._require_same_tokens("spans")
+        self.fields = [Field("", "float32", per_token=True, is_padded=True)] * 2
+        self.fields += [Field("", "float32", len(AnswerType))] * (self._serving.head != "QuestionAnswering")
+
+    def matched(self, logits: Outputs, length: int) -> Outputs:
+        spans = {name: logits[name][:length] for name in ("start_logits", "end_logits")}
+        return spans | {name: values for name, values in logits.items() if name not in spans}
+
+
+# By the Hub's name for what a model does.
+LESSONS: dict[str | None, type[Lesson]] = {
+    "text-classification": WholeTexts,
+    "token-classification": Tags,
+    "question-answering": Spans,
+}
+
+
+def lesson_for(teacher: OpenedModel, student: FittedTask) -> Lesson:
+    ours, theirs = serving_of(student, "The student").pipeline_tag, teacher.serving.pipeline_tag
+    if ours not in LESSONS:
+        raise UserError(f"A teacher serves {listing(LESSONS)}, and this task is none of them.")
+    if ours != theirs:
+        raise UserError(f"The teacher {teacher.source} does {theirs}, and the student does {ours}.")
+    return LESSONS[ours](teacher, student)
