@@ -1,7 +1,7 @@
 # @package _global_
 tuning:
   method: lora
-  size: 8 # rank of the updates to the query and value kernels
+  size: 8 # rank of each update
   init_scale: 0.02 # deviation of the down kernel at the start; the up kernel starts at zero
   alpha: null # the update is scaled by alpha / size; null: by 1
   targets: null # of query, key, value, output and feed_forward; null: [query,value]

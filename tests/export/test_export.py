@@ -12,7 +12,6 @@ from experiments import RunFailed, UserError
 from experiments.core.backend import tf
 from experiments.datasets.examples import Split
 from experiments.export import verification
-from experiments.export.formats import huggingface
 from experiments.export.text_input import TextInput
 from experiments.tasks.text_labels.examples import TextExample
 
@@ -111,7 +110,8 @@ def test_lora_is_merged_and_any_precision_exports_in_float32(run, tmp_path, monk
     assert run(f"mode=eval task=glue data=sample model.source={folder}").eval == pytest.approx(own, abs=1e-5)
 
     monkeypatch.setattr(
-        huggingface, "with_lora_merged", lambda weights: {n: w for n, w in weights.items() if "lora" not in n}
+        "experiments.models.lora.merged",
+        lambda weights, _: {n: w for n, w in weights.items() if "lora" not in n},
     )
     with pytest.raises(RunFailed, match="differs from the trained model"):
         experiments.run(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from experiments.config.schema import Config
 from experiments.core.json_values import JsonObject
-from experiments.models.backbone import Backbone, with_lora_merged
+from experiments.models import lora
+from experiments.models.backbone import Backbone
 from experiments.models.huggingface import Weights
 from experiments.models.parameters import Parameters, values
 from experiments.runs.folder import Run
@@ -30,7 +31,7 @@ class Trained:
         return self.serving.backbone
 
     def merged_weights(self) -> Weights:
-        return with_lora_merged(values(self.parameters.variables))
+        return lora.merged(values(self.parameters.variables), self.task.config.tuning)
 
 
 @dataclass(frozen=True)

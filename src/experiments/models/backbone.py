@@ -1,8 +1,11 @@
 """A pretrained encoder with its tokenizer, from whatever `model.source` names."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from experiments.config.schema import EncoderConfig
 from experiments.core import storage
@@ -10,7 +13,7 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.models import huggingface, location, tf_checkpoints, tokenizer_files
 from experiments.models.architecture import Architecture
-from experiments.models.family import read_architecture
+from experiments.models.family import family_named, read_architecture
 from experiments.models.huggingface import Weights
 from experiments.models.tokenizer import Tokenizer
 from experiments.readers import text
@@ -84,13 +87,24 @@ class Backbone:
         }
 
 
-def with_lora_merged(weights: Weights) -> Weights:
-    merged = {name: value for name, value in weights.items() if "/lora/" not in name}
-    for name in weights:
-        if name.endswith("/lora/down/kernel"):
-            target = name.replace("tuning/", "encoder/").replace("/lora/down", "")
-            merged[target] = weights[target] + weights[name] @ weights[name.replace("/down/", "/up/")]
-    return merged
+def with_fewer_layers(backbone: Backbone, count: int) -> Backbone:
+    """Keeps evenly spaced layers, from the first to the last. A single one is the last."""
+    total = backbone.architecture.layers
+    if count > total:
+        raise UserError(f"model.keep_layers={count}: {backbone.name} has only {total} layers.")
+    kept = sorted(round(place) for place in np.linspace(total - 1, 0, count))
+
+    def read_weights() -> Weights:
+        weights = {}
+        for name, value in backbone.read_weights().items():
+            if not (layer := re.fullmatch(r"(encoder|tuning)/layer_(\d+)/(.+)", name)):
+                weights[name] = value
+            elif int(layer[2]) in kept:
+                weights[f"{layer[1]}/layer_{kept.index(int(layer[2]))}/{layer[3]}"] = value
+        return weights
+
+    architecture = family_named(backbone.architecture.family).with_layers(backbone.architecture, kept)
+    return replace(backbone, architecture=architecture, read_weights=read_weights)
 
 
 def of_folder(path: str, model: EncoderConfig) -> Backbone:

@@ -7,6 +7,7 @@ from experiments.config.schema import TuningConfig
 from experiments.core.backend import Tensor, tf
 from experiments.kernels.dropout import Dropout
 from experiments.kernels.grids import take
+from experiments.models import lora
 from experiments.models.architecture import Architecture
 from experiments.models.attention import Attention
 from experiments.models.layers import ACTIVATIONS, BERT_INITIALIZER, Dense, LayerNorm, LoraDense, Projection
@@ -28,39 +29,37 @@ class BlockParts:
 
     def dense(
         self, part: str, inputs: int | None = None, outputs: int | None = None, bias: bool = True
-    ) -> Dense:
-        size = self.architecture.hidden_size
-        return Dense(
-            self.parameters, f"encoder/{self.name}/{part}", inputs or size, outputs or size, bias=bias
-        )
+    ) -> Projection:
+        sizes = inputs or self.architecture.hidden_size, outputs or self.architecture.hidden_size
+        base = Dense(self.parameters, f"encoder/{self.name}/{part}", *sizes, bias=bias)
+        if not lora.applies_to(part, self.tuning):
+            return base
+        return LoraDense(base, *self._bottleneck(f"{part}/lora", *sizes), lora.scale_of(self.tuning))
 
     def norm(self, part: str, bias: bool = True) -> Layer:
         size, epsilon = self.architecture.hidden_size, self.architecture.epsilon
         return LayerNorm(self.parameters, f"encoder/{self.name}/{part}", size, epsilon, bias)
 
     def attention(self, make: MakeAttention, bias: bool = True) -> Attention:
-        query, key = self._with_lora("query", bias), self.dense("key", bias=bias)
-        return make(query, key, self._with_lora("value", bias), self.architecture)
+        query, key, value = (self.dense(part, bias=bias) for part in ("query", "key", "value"))
+        return make(query, key, value, self.architecture)
 
     def adapter(self, part: str) -> Layer:
         if self.tuning.method != "adapter":
             return lambda x: x
-        down, up = self._bottleneck(f"{part}/adapter")
+        size = self.architecture.hidden_size
+        down, up = self._bottleneck(f"{part}/adapter", size, size)
         return lambda x: x + up(ACTIVATIONS["gelu_tanh"](down(x)))
 
-    def _with_lora(self, part: str, bias: bool) -> Projection:
-        base = self.dense(part, bias=bias)
-        return LoraDense(base, *self._bottleneck(f"{part}/lora")) if self.tuning.method == "lora" else base
-
-    def _bottleneck(self, part: str) -> tuple[Dense, Dense]:
+    def _bottleneck(self, part: str, inputs: int, outputs: int) -> tuple[Dense, Dense]:
         """Down and up again. LoRA's is linear and starts at zero, an adapter's starts near it."""
-        name, size, tuning = f"tuning/{self.name}/{part}", self.architecture.hidden_size, self.tuning
+        name, tuning = f"tuning/{self.name}/{part}", self.tuning
         assert tuning.size and tuning.init_scale
         small, is_adapter = truncated_normal(tuning.init_scale), tuning.method == "adapter"
         last = small if is_adapter else zeros
         with self.parameters.building(Part.ADDED):
-            down = Dense(self.parameters, f"{name}/down", size, tuning.size, small, bias=is_adapter)
-            return down, Dense(self.parameters, f"{name}/up", tuning.size, size, last, bias=is_adapter)
+            down = Dense(self.parameters, f"{name}/down", inputs, tuning.size, small, bias=is_adapter)
+            return down, Dense(self.parameters, f"{name}/up", tuning.size, outputs, last, bias=is_adapter)
 
 
 class PostNormBlock:

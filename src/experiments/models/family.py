@@ -4,7 +4,7 @@ A family is consulted before TensorFlow is imported, so its methods import the l
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from experiments.config import names
@@ -108,6 +108,10 @@ class Family:
             self.block(parameters, f"layer_{index}", architecture, tuning)
             for index in range(architecture.layers)
         ]
+
+    def with_layers(self, architecture: Architecture, kept: Sequence[int]) -> Architecture:
+        """The architecture with only these layers. Override this if it has a setting for each layer."""
+        return dataclasses.replace(architecture, layers=len(kept))
 
     def pooler(
         self, parameters: "Parameters", architecture: Architecture

@@ -45,16 +45,22 @@ class Dense:
 class LoraDense:
     """A dense layer with a linear update of low rank."""
 
-    def __init__(self, base: Dense, down: Dense, up: Dense) -> None:
-        self._base, self._down, self._up = base, down, up
+    def __init__(self, base: Dense, down: Dense, up: Dense, scale: float) -> None:
+        self._base, self._down, self._up, self._scale = base, down, up, scale
         self.bias = base.bias
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return x if self._scale == 1 else x * self._scale
 
     @property
     def kernel(self) -> Tensor:
-        return self._base.kernel + tf.matmul(self._down.kernel, self._up.kernel)
+        return self._base.kernel + tf.matmul(self._scaled(self._down.kernel), self._up.kernel)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._base(x) + self._up(self._down(x))
+        return self._base(x) + self._up(self._scaled(self._down(x)))
+
+    def activated(self, x: Tensor, activation: str) -> Tensor:
+        return ACTIVATIONS[activation](self(x))
 
 
 Projection = Dense | LoraDense

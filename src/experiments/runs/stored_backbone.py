@@ -3,12 +3,14 @@
 import dataclasses
 import json
 
-from experiments.config.schema import EncoderConfig
+from experiments.config.schema import EncoderConfig, TuningConfig
+from experiments.config.validation import validate_section
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.models import location
+from experiments.models import location, lora
 from experiments.models.architecture import Architecture
-from experiments.models.backbone import Backbone, TrainedHead, of_folder, with_lora_merged
+from experiments.models.backbone import Backbone, TrainedHead, of_folder, with_fewer_layers
+from experiments.models.huggingface import Weights
 from experiments.models.tokenizer import Tokenizer
 from experiments.runs import migrations
 from experiments.runs.folder import DECISIONS, Run
@@ -41,13 +43,26 @@ def of_run(run: Run, checkpoint: str | int) -> Backbone:
     )
 
 
+def _merged(weights: Weights, run: Run) -> Weights:
+    """Reads only the run's `tuning`, since its whole config may need a user's code."""
+    if not any(map(lora.is_factor, weights)):
+        return weights
+    import yaml
+
+    path = run.file("config.yaml")
+    stored = migrations.migrated(yaml.safe_load(storage.read_bytes(path)), path)
+    return lora.merged(weights, validate_section(TuningConfig, stored["tuning"], "tuning"))
+
+
 def open_backbone(model: EncoderConfig) -> Backbone:
     path = location.locate(model)
-    if Run(path).exists():
-        stored = of_run(Run(path), model.checkpoint)
-        backbone = dataclasses.replace(stored, read_weights=lambda: with_lora_merged(stored.read_weights()))
+    if (run := Run(path)).exists():
+        stored = of_run(run, model.checkpoint)
+        backbone = dataclasses.replace(stored, read_weights=lambda: _merged(stored.read_weights(), run))
     else:
         backbone = of_folder(path, model)
+    if model.keep_layers:
+        backbone = with_fewer_layers(backbone, model.keep_layers)
     needed = max(backbone.tokenizer.vocabulary.values()) + 1
     if needed > backbone.architecture.vocab_size:
         raise UserError(

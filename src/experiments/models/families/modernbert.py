@@ -1,6 +1,8 @@
 """ModernBERT: rotary positions, a sliding window in most layers, and gated feed-forward networks."""
 
+import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from experiments.config.schema import TuningConfig
@@ -86,8 +88,18 @@ class ModernBert(Family):
             values["local_theta"] = values["global_theta"]
         for ours, kind in {"global_theta": GLOBAL, "local_theta": LOCAL}.items():
             values[ours] = rotations.get(kind, {}).get("rope_theta", values[ours])
-        usual = [LOCAL if index % values["global_every"] else GLOBAL for index in range(values["layers"])]
-        return {"layer_types": usual} | values
+        return {"layer_types": _alternating(values["layers"], values["global_every"])} | values
+
+    def with_layers(self, architecture: Architecture, kept: Sequence[int]) -> Architecture:
+        """Each layer keeps its kind of attention.
+
+        Transformers 4 knows only a period. Where none fits, it should fail rather than compute another model.
+        """
+        types = [architecture.options["layer_types"][index] for index in kept]
+        periods = [architecture.options["global_every"], *range(1, len(kept) + 1)]
+        period = next((n for n in periods if n and _alternating(len(kept), n) == types), None)
+        options = architecture.options | {"layer_types": types, "global_every": period}
+        return dataclasses.replace(architecture, layers=len(kept), options=options)
 
     def module_names(self, layers: int) -> dict[str, str]:
         return super().module_names(layers) | {f"encoder/layer_{layers - 1}/final_norm": "model.final_norm"}
@@ -119,6 +131,10 @@ class ModernBert(Family):
         from experiments.models.layers import NormedPooler
 
         return NormedPooler(parameters, architecture)
+
+
+def _alternating(layers: int, global_every: int) -> list[str]:
+    return [LOCAL if index % global_every else GLOBAL for index in range(layers)]
 
 
 def _is_plain_rotation(settings: object) -> bool:
