@@ -16,6 +16,8 @@ from experiments.core.ownership import OutputFolder
 from experiments.devices import global_settings
 from experiments.export import model_card
 from experiments.export.exporter import Exporter, Trained
+from experiments.inference.built_model import build_model
+from experiments.models import purity
 from experiments.models.parameters import Parameters
 from experiments.runs import migrations
 from experiments.runs.exported import RECORD
@@ -60,7 +62,11 @@ def export(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     origin = {"format": migrations.FORMAT, "run": run.path, "step": run.step_of(config.checkpoint)}
     with _float32_on_cpu():
         parameters = Parameters(fitted.model.initial_weights(), config.seed, config.tuning.method)
-        trained = Trained(run, task, fitted, serving, fitted.model.build(parameters), parameters)
+        model = build_model(config, fitted, parameters, will_train=False)
+        if config.users_modules:
+            with purity.checked(parameters.variables.values(), is_training=False):
+                model.serve(*[tf.ones([1, 4], tf.int32)] * 3)
+        trained = Trained(run, task, fitted, serving, model, parameters)
         for name, exporter in _exporters(config).items():
             if reason := exporter.obstacle(serving, config):
                 log.warning("No %s was written: %s.", exporter.title, reason)

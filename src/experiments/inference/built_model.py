@@ -2,21 +2,49 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import numpy as np
 
 from experiments.config.schema import Config
+from experiments.core.backend import Tensor, tf
 from experiments.core.console import log
 from experiments.core.errors import RunFailed
 from experiments.devices.cluster import Cluster
 from experiments.features.features import Features
+from experiments.features.pipeline import Batch
 from experiments.inference.evaluation import Output
 from experiments.inference.packed_runner import ForwardPass, PackedRunner
+from experiments.kernels import keras_internals
+from experiments.kernels.dropout import Dropout
+from experiments.models import adoption, purity
 from experiments.models.parameters import Parameters, Part, Role, count
-from experiments.tasks.protocols import FittedTask
+from experiments.tasks.protocols import FittedTask, Model
+
+KERAS = "head/keras"  # under which the variables of a model's Keras layers are stored
+
+
+def build_model(config: Config, task: FittedTask, parameters: Parameters, *, will_train: bool) -> Model:
+    """With all of its variables among the parameters, however they were made."""
+    # Seeding empties TensorFlow's caches, and our own code draws nothing from the global generators.
+    with keras_internals.seeded(parameters.seed, KERAS) if config.users_modules else nullcontext():
+        model = task.model.build(parameters)
+
+    def rehearse(seed: Tensor | None) -> None:
+        model.losses(adoption.made_up_batch(task.featurizer.layout), Dropout(seed))
+
+    # A layer may be used only in training.
+    rehearsals = (lambda: rehearse(None), lambda: rehearse(tf.constant([0, 0])))
+    adoption.adopt_from(model, KERAS, parameters, rehearsals)
+    lacking = [name for name in parameters.new if name.startswith(KERAS)]
+    if lacking and config.run and not will_train:
+        raise adoption.lacking_weights(config.run, lacking)
+    return model
 
 
 class BuiltModel:
+    will_train = False
+
     def __init__(
         self, config: Config, task: FittedTask, cluster: Cluster, used_tokens: np.ndarray | None = None
     ) -> None:
@@ -28,7 +56,7 @@ class BuiltModel:
             self.parameters = Parameters(
                 task.model.initial_weights(), config.seed, tuning.method, tuning.freeze_layers, used_tokens
             )
-            self.model = task.model.build(self.parameters)
+            self.model = build_model(config, task, self.parameters, will_train=self.will_train)
         self._log_model()
         roles, parts = self.parameters.roles, self.parameters.parts
         self.kernels = [
@@ -36,7 +64,15 @@ class BuiltModel:
             for name, variable in self.parameters.variables.items()
             if config.model.has_blocks and (roles[name], parts[name]) == (Role.KERNEL, Part.BLOCKS)
         ]
-        self._runner = PackedRunner(self.model.outputs, cluster, config.trainer, self.kernels)
+        self._runner = PackedRunner(self._checked_outputs, cluster, config.trainer, self.kernels)
+
+    def _checked_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        with purity.checked(self.parameters.variables.values(), is_training=False):
+            return self.model.outputs(batch)
+
+    def serve(self, tokens: Tensor, mask: Tensor, segments: Tensor) -> dict[str, Tensor]:
+        with purity.checked(self.parameters.variables.values(), is_training=False):
+            return self.model.serve(tokens, mask, segments)
 
     def forward_pass(self) -> ForwardPass:
         return ForwardPass(self.cluster, self.config.trainer, self.kernels)

@@ -1,6 +1,9 @@
 """Dropout that is a pure function of a seed."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from experiments.core.backend import Tensor, tf
 
@@ -31,6 +34,15 @@ class Dropout:
     def is_training(self) -> bool:
         return self._seed is not None
 
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """For Keras layers, which are handed no `Dropout`."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
     def __call__(self, x: Tensor, rate: float, pool: str | None = None) -> Tensor:
         mask = self.mask(tf.shape(x), rate, x.dtype, pool)
         return x if mask is None else x * mask
@@ -40,7 +52,7 @@ class Dropout:
         if self._seed is None or not rate:
             return None
         if not self._pooled:
-            keep = tf.random.stateless_uniform(shape, self._next_seed()) >= rate
+            keep = tf.random.stateless_uniform(shape, self.next_seed()) >= rate
             return tf.cast(keep, dtype) * (1 / (1 - rate))
         # `reduce_prod` would run on a GPU, and the host would wait for it.
         size = math.prod(tf.unstack(shape))
@@ -53,16 +65,19 @@ class Dropout:
             self._pools[pool, rate, dtype] = masks, used + 1
         return tf.reshape(tf.slice(masks, [used * SHIFT], [size]), shape)
 
-    def _next_seed(self) -> Tensor:
+    def next_seed(self) -> Tensor:
+        """In training, a new seed for one of TensorFlow's stateless random operations."""
         assert self._seed is not None
         self._draws += 1
         return self._seed + tf.constant([0, self._draws], self._seed.dtype)
 
     def _draw(self, size: Tensor, rate: float, dtype: tf.DType) -> Tensor:
         """Sixteen bits for each element, which meets the rate to within 1e-5."""
-        bits = tf.random.stateless_uniform([size // 2 + 1], self._next_seed(), None, None, tf.int32)
+        bits = tf.random.stateless_uniform([size // 2 + 1], self.next_seed(), None, None, tf.int32)
         halves = tf.reshape(tf.bitcast(bits, tf.int16), [-1])
         return tf.cast(halves >= min(round(rate * 2**16), 2**16 - 1) - 2**15, dtype) * (1 / (1 - rate))
 
 
 NO_DROPOUT = Dropout()
+_current = ContextVar("dropout", default=NO_DROPOUT)
+current_dropout = _current.get

@@ -55,7 +55,12 @@ def _recomputed(layer: Layer) -> Layer:
     def call(x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
         before = dropout.copy()  # a method may take the gradient more than once
         dropouts = itertools.chain([dropout], iter(before.copy, None))
-        # What is computed outside the function would get no gradient from it, so nothing is shared.
-        return tf.recompute_grad(lambda x: layer(x, packing.unshared(), next(dropouts)))(x)
+
+        def run(x: Tensor) -> Tensor:
+            # What is computed outside the function would get no gradient from it, so nothing is shared.
+            with (masks := next(dropouts)).as_current():
+                return layer(x, packing.unshared(), masks)
+
+        return tf.recompute_grad(run)(x)
 
     return call

@@ -12,6 +12,7 @@ import numpy as np
 
 from experiments.core.backend import Variable, keras, tf
 from experiments.core.errors import UserError
+from experiments.kernels import keras_internals
 from experiments.models import split_vocabulary
 from experiments.models.split_vocabulary import USED_WORDS, WORDS
 
@@ -84,12 +85,14 @@ class Parameters:
         self._initializers: dict[str, Initializer] = {}
         self.variables: dict[str, Variable] = {}
         self.parts: dict[str, Part] = {}
+        self.roles: dict[str, Role] = {}
         self._part = Part.HEAD
+        self._state: list[str] = []
         self.new: list[str] = []
         self.compute_dtype = tf.as_dtype(keras.mixed_precision.global_policy().compute_dtype)
         self._unused = dict(stored)
         self._is_pretrained = bool(stored)
-        self._seed = seed
+        self.seed = seed
         self._method = method
         self._frozen_layers = frozen_layers
 
@@ -103,7 +106,7 @@ class Parameters:
             self._part = outer
 
     def add(self, name: str, shape: Sequence[int], initializer: Initializer) -> Variable:
-        self.parts[name], self._initializers[name] = self._part, initializer
+        self.parts[name], self.roles[name], self._initializers[name] = self._part, Role.of(name), initializer
         value = self._initial_value(name, shape)
         if name == WORDS:
             used = self.used_tokens if self._trains(name) else None
@@ -111,7 +114,7 @@ class Parameters:
         pieces = self._pieces_of(name, value)
         self.variables[name] = tf.Variable(value, name=name, trainable=self._trains(name) and not pieces)
         for piece, table in pieces.items():
-            self.parts[piece] = self._part
+            self.parts[piece], self.roles[piece] = self._part, Role.EMBEDDING
             self.variables[piece] = tf.Variable(table, name=piece, trainable=piece == USED_WORDS)
         return self.variables[name]
 
@@ -122,7 +125,7 @@ class Parameters:
 
     def reset(self, stored: Mapping[str, np.ndarray], seed: int) -> None:
         """Gives every variable the value that it would have if the model were built anew."""
-        self._unused, self._seed, self.new = dict(stored), seed, []
+        self._unused, self.seed, self.new = dict(stored), seed, []
         for name in self._initializers:
             value = self._initial_value(name, self.variables[name].shape.as_list())
             self.assign({name: value, **self._pieces_of(name, value)})
@@ -140,12 +143,16 @@ class Parameters:
     def trainable_count(self) -> int:
         return count({name: variable for name, variable in self.whole.items() if self._trains(name)})
 
-    def adopt(self, name: str, variable: Variable, initializer: Initializer) -> None:
-        """Takes charge of a variable that a Keras layer has made."""
-        assert name not in self.variables, name
-        self.parts[name], self._initializers[name] = self._part, initializer
+    def adopt(
+        self, name: str, variable: Variable, initializer: Initializer, role: Role, trains: bool = True
+    ) -> None:
+        """Takes charge of a variable that was made elsewhere, such as in a Keras layer."""
+        self.parts[name], self.roles[name], self._initializers[name] = self._part, role, initializer
         variable.assign(self._initial_value(name, variable.shape.as_list()))
+        keras_internals.rename(variable, name)  # optimizers tell by its name whether to decay it
         self.variables[name] = variable
+        if not trains:
+            self._state.append(name)
 
     def _initial_value(self, name: str, shape: Sequence[int]) -> np.ndarray:
         value = self._unused.pop(name, None)
@@ -153,13 +160,13 @@ class Parameters:
             if self._is_pretrained and self.parts[name] in (Part.EMBEDDINGS, Part.BLOCKS):
                 raise UserError(f"model.source lacks the pretrained weight {name}. Is it a whole model?")
             self.new.append(name)
-            random = np.random.default_rng([self._seed, zlib.crc32(name.encode())])
+            random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
             return self._initializers[name](random, shape)
         if value.shape != tuple(shape):
             raise UserError(
                 f"model.source has {name} in the shape {value.shape}, but {tuple(shape)} is needed."
             )
-        return np.ascontiguousarray(value)
+        return np.asarray(value, order="C")
 
     def depth(self, name: str) -> int | None:
         """0 for the embeddings and what the layers share, 1 for the first layer, and None above the last."""
@@ -172,7 +179,7 @@ class Parameters:
         part, depth = self.parts[name], self.depth(name)
         is_new_token = part == Part.ADDED and not depth  # it would stay random
         is_frozen = self._frozen_layers is not None and depth is not None and depth <= self._frozen_layers
-        if is_frozen and not is_new_token:
+        if (is_frozen and not is_new_token) or name in self._state:
             return False
         if self._method == "full" or part in (Part.ADDED, Part.HEAD):
             return True
@@ -184,13 +191,9 @@ class Parameters:
     def has_new_head(self) -> bool:
         return any(self.parts[name] == Part.HEAD for name in self.new)
 
-    @property
-    def roles(self) -> dict[str, Role]:
-        return {name: Role.of(name) for name in self.variables}
-
     def with_role(self, *roles: Role) -> dict[str, Variable]:
         """The trainable variables that have one of these roles."""
-        return {name: variable for name, variable in self.trainable.items() if Role.of(name) in roles}
+        return {name: variable for name, variable in self.trainable.items() if self.roles[name] in roles}
 
     def release_unused(self) -> list[str]:
         """The names of stored weights that the model has no place for."""
@@ -203,11 +206,20 @@ class Parameters:
 
     @property
     def trainable(self) -> dict[str, Variable]:
-        return {name: variable for name, variable in self.variables.items() if variable.trainable}
+        return {name: variable for name, variable in self._stateless.items() if variable.trainable}
 
     @property
     def frozen(self) -> dict[str, Variable]:
-        return {name: variable for name, variable in self.variables.items() if not variable.trainable}
+        return {name: variable for name, variable in self._stateless.items() if not variable.trainable}
+
+    @property
+    def state(self) -> dict[str, Variable]:
+        """Adopted variables that no optimizer updates. Their layers may, so every checkpoint has them."""
+        return {name: self.variables[name] for name in self._state}
+
+    @property
+    def _stateless(self) -> dict[str, Variable]:
+        return {name: variable for name, variable in self.variables.items() if name not in self._state}
 
     def assign(self, weights: Mapping[str, np.ndarray]) -> None:
         for name, value in weights.items():

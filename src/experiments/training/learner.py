@@ -4,14 +4,17 @@ from collections.abc import Callable
 
 from experiments.config.schema import Config
 from experiments.features.features import Features
+from experiments.features.layout import Layout
 from experiments.inference.built_model import BuiltModel
 from experiments.inference.evaluation import Evaluation
 from experiments.tasks.protocols import FittedTask
+from experiments.training.method_layers import built_methods
 from experiments.training.schedules import Length
 from experiments.training.step import TrainStep
 
 
 class Learner(BuiltModel):
+    will_train = True
     _step: TrainStep | None = None
 
     def evaluate(
@@ -27,9 +30,13 @@ class Learner(BuiltModel):
         self.parameters.reset(task.model.initial_weights(), config.seed)
         self._log_model()
 
-    def train_step(self, length: Length) -> TrainStep:
-        """With an optimizer that has not begun."""
+    def train_step(self, length: Length, layout: Layout | None = None) -> TrainStep:
+        """With an optimizer that has not begun. `layout` is the features', if fields were added to them."""
         with self.cluster.strategy.scope():
             if not (self._step and self._step.restarted(self.config, length)):
-                self._step = TrainStep(self.model, self.parameters, self.config, length, self.cluster)
+                layout = layout or self.task.featurizer.layout
+                methods = built_methods(self.config, self.model, self.parameters, layout)
+                self._step = TrainStep(
+                    self.model, methods, self.parameters, self.config, length, self.cluster
+                )
         return self._step

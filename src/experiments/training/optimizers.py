@@ -11,7 +11,8 @@ from typing import Any
 
 from experiments.config.names import locate
 from experiments.config.schema import OptimizerConfig
-from experiments.core.backend import Optimizer, Tensor, Variable, tf
+from experiments.core.backend import Optimizer, Tensor, Variable, keras, tf
+from experiments.core.errors import UserError
 from experiments.models.parameters import Parameters, Role
 from experiments.training.rates import KerasSchedule
 
@@ -118,6 +119,18 @@ def make_optimizer(settings: OptimizerConfig, schedule: KerasSchedule, parameter
     optimizer = (
         make(settings, schedule, parameters=parameters) if wants_parameters else make(settings, schedule)
     )
+    if not isinstance(optimizer, keras.optimizers.legacy.Optimizer):
+        kind = type(optimizer).__name__
+        has_twin = hasattr(keras.optimizers.legacy, kind)
+        raise UserError(
+            f"optimizer._target_={settings._target_} returned a {type(optimizer).__module__}.{kind}, and "
+            "only the optimizers of tf_keras.optimizers.legacy work here. "
+            + (
+                f"Return tf_keras.optimizers.legacy.{kind} instead."
+                if has_twin
+                else "Use or subclass one of those, or choose optimizer=adamw, lamb or radam."
+            )
+        )
     if settings.layer_decay < 1:
         _decay_by_layer(optimizer, parameters, settings.layer_decay)
     return optimizer

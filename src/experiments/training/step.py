@@ -22,10 +22,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 from official.modeling import performance
 
+from experiments.models import adoption, purity
 from experiments.models.parameters import values
 from experiments.training.applied_methods import AppliedMethods, Figures
-from experiments.training.method import Tensors
-from experiments.training.method_choice import methods_of
+from experiments.training.method import Method, Tensors
 from experiments.training.objective import Objective, scaled
 from experiments.training.passes import Update
 
@@ -39,9 +39,17 @@ class TrainStep:
     """
 
     def __init__(
-        self, model: Model, parameters: Parameters, config: Config, length: Length, cluster: Cluster
+        self,
+        model: Model,
+        methods: Mapping[str, Method],
+        parameters: Parameters,
+        config: Config,
+        length: Length,
+        cluster: Cluster,
     ) -> None:
-        self._config = config
+        if cluster.static or cluster.replicas * config.trainer.accumulate > 1:
+            adoption.refuse_batch_statistics(parameters)
+        self._config, self._parameters = config, parameters
         self._variables = parameters.trainable
         self._penalized = parameters.with_role(Role.KERNEL, Role.BIAS)
         self._scales_loss = cluster.precision == "float16"
@@ -54,7 +62,7 @@ class TrainStep:
         self.loop: Any = None  # that has been traced around it
         self._inner._create_all_weights(list(self._variables.values()))  # so that a checkpoint can fill them
         self.optimizer = performance.configure_optimizer(self._inner, use_float16=self._scales_loss)
-        self.methods = AppliedMethods(methods_of(config), self._variables, model.logged)
+        self.methods = AppliedMethods(methods, self._variables, model.logged)
         self.objective = Objective(model, self._variables, self.methods, config.trainer.accumulate, cluster)
         self._totals = _local_variable(tf.zeros(self.methods.size + 1))  # the gradient's norm comes last
         self._first_bad_step = _local_variable(tf.constant(0, tf.int64))  # GPUs hold no int32 variables
@@ -78,14 +86,17 @@ class TrainStep:
         if changing := self.methods.with_hook("gradients"):
             named: Tensors = self._named(gradients)
             for name, method in changing.items():
-                named = {**named, **method.gradients(self._update(name, batch, number, logged), named)}
+                with self._checked():
+                    named = {**named, **method.gradients(self._update(name, batch, number, logged), named)}
             gradients = [named[name] for name in self._variables]
         norm, gradients = self._clipped(gradients)
         self.optimizer.apply_gradients(
             zip(gradients, self._variables.values(), strict=True), experimental_aggregate_gradients=False
         )
         for name, method in self.methods.with_hook("next_state").items():
-            self.methods.assign(name, method.next_state(self._update(name, batch, number, logged)))
+            with self._checked():
+                state = method.next_state(self._update(name, batch, number, logged))
+            self.methods.assign(name, state)
         if self._scales_loss:  # an overflow is expected now and then: that step is skipped
             norm = tf.where(tf.math.is_finite(norm), norm, 0.0)
         self._totals.assign_add(tf.concat([figures + logged.stacked(), [norm]], axis=0))
@@ -94,8 +105,13 @@ class TrainStep:
 
     def _gradients(self, batch: Batch, number: Tensor) -> tuple[Tensor, list[Tensor]]:
         scale = self.optimizer.loss_scale if self._scales_loss else None
-        figures, gradients = self.objective(batch, number, scale)
+        with self._checked():
+            figures, gradients = self.objective(batch, number, scale)
         return self._with_penalty(figures, gradients) if self._config.optimizer.l2 else (figures, gradients)
+
+    def _checked(self) -> AbstractContextManager[None]:
+        saved = [*self._parameters.variables.values(), *self.optimizer_variables().values()]
+        return purity.checked(saved, is_training=True)
 
     def _named(self, gradients: list[Tensor]) -> dict[str, Tensor]:
         return dict(zip(self._variables, map(tf.convert_to_tensor, gradients), strict=True))
@@ -160,14 +176,16 @@ class TrainStep:
     def tensors(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """For a checkpoint: the weights that are evaluated, and all else that it takes to go on."""
         weights, rest = values(self._variables), values(self.optimizer_variables())
+        state = values(self._parameters.state)
         if (evaluated := self.methods.evaluated_weights()) is None:
-            return weights, rest
+            return weights | state, rest
         trained = {TRAINED + name: value for name, value in weights.items()}
-        return {name: np.asarray(evaluated[name]) for name in weights}, rest | trained
+        return {name: np.asarray(evaluated[name]) for name in weights} | state, rest | trained
 
     def restore(self, weights: Mapping[str, np.ndarray], rest: Mapping[str, np.ndarray]) -> None:
-        for name, value in weights.items():
-            self._variables[name].assign(rest.get(TRAINED + name, value))
+        if lacking := [name for name in (*self._variables, *self._parameters.state) if name not in weights]:
+            raise adoption.lacking_weights("The run's checkpoint", lacking)
+        self._parameters.assign({name: rest.get(TRAINED + name, value) for name, value in weights.items()})
         for name, variable in self.optimizer_variables().items():
             if name in rest or not name.startswith("loss_scale/"):  # the precision may have changed
                 variable.assign(rest[name])

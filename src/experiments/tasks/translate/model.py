@@ -1,6 +1,5 @@
 """Model Garden's Transformer, trained on packed rows, with dropout that follows from the step."""
 
-import contextvars
 import math
 import re
 from collections.abc import Sequence
@@ -10,13 +9,14 @@ import numpy as np
 from experiments.config.schema import TransformerConfig
 from experiments.core.backend import Tensor, keras, quietly, tf
 from experiments.features.pipeline import Batch
-from experiments.kernels.dropout import NO_DROPOUT, Dropout
+from experiments.kernels.dropout import NO_DROPOUT, Dropout, current_dropout
 from experiments.models.distributions import Choices
 from experiments.models.packing import Packing
 from experiments.models.parameters import (
     Initializer,
     Parameters,
     Part,
+    Role,
     glorot_uniform,
     ones,
     truncated_normal,
@@ -30,9 +30,6 @@ with quietly():
     from official.nlp.modeling.models import seq2seq_transformer as garden
 
 
-_DROPOUT = contextvars.ContextVar("dropout", default=NO_DROPOUT)
-
-
 class SeededDropout(keras.layers.Layer):
     """Takes the place of Keras's dropout, whose hidden state would break an exact resume."""
 
@@ -41,7 +38,7 @@ class SeededDropout(keras.layers.Layer):
         self._rate = rate
 
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
-        return _DROPOUT.get()(x, self._rate)
+        return current_dropout()(x, self._rate)
 
 
 class Translator:
@@ -81,15 +78,12 @@ class Translator:
         with parameters.building(Part.BLOCKS):
             for variable in self.garden.weights:
                 name = "transformer/" + _plain_name(variable.name)
-                parameters.adopt(name, variable, _initializer(name, size.hidden_size))
+                parameters.adopt(name, variable, _initializer(name, size.hidden_size), Role.of(name))
 
     def losses(self, batch: Batch, dropout: Dropout) -> dict[str, Tensor]:
         """Each pair's loss, summed over its target's tokens."""
-        restore = _DROPOUT.set(dropout)
-        try:
+        with dropout.as_current():
             decoded = self._decode_rows(batch)
-        finally:
-            _DROPOUT.reset(restore)
         # The output layer is the widest, so it skips the padding.
         packing = Packing(_target_side(batch))
         table = tf.cast(self.garden.embedding_lookup.embeddings, decoded.dtype)
