@@ -10,6 +10,8 @@ import tf_keras
 class InterruptAtStepSix(tf_keras.callbacks.Callback):
     """As a pre-emption would."""
 
+    only_watches = True
+
     def on_train_batch_end(self, batch, logs=None):
         if batch + 1 == 6:
             os.kill(os.getpid(), signal.SIGTERM)
@@ -17,6 +19,8 @@ class InterruptAtStepSix(tf_keras.callbacks.Callback):
 
 class FirstStep(tf_keras.callbacks.Callback):
     """Prints when the first step has ended."""
+
+    only_watches = True
 
     def on_train_batch_end(self, step, *_):
         if not step:

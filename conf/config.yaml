@@ -21,6 +21,7 @@ output_dir: outputs
 cache_dir: null # the user's cache folder, or <output_dir>/.cache when that is remote
 run: null # a run's folder
 like: null # a run whose settings and data a new run takes over
+code: null # saved or current, if your code has changed since that run
 checkpoint: best # of run=: best, last or a step
 split: null # what eval, report and score use: eval or test
 output: null # where predict, export and report write

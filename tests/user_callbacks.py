@@ -25,6 +25,8 @@ class Record(keras.callbacks.Callback):
 
 
 class Disturb(keras.callbacks.Callback):
+    only_watches = True  # it stands for a fault, after which the plain command goes on
+
     def __init__(self, step, how):
         super().__init__()
         self.step, self.how = step, how
@@ -38,6 +40,31 @@ class Disturb(keras.callbacks.Callback):
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
         else:
             os.kill(os.getpid(), getattr(signal, self.how))
+
+
+class Shrink(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch, logs):
+        logs["rate"] = float(keras.backend.get_value(self.model.optimizer.lr))
+
+    def on_epoch_end(self, epoch, logs):
+        self.model.set_weights([weight / 2 for weight in self.model.get_weights()])
+        logs.update(shrunk=epoch + 1, accuracy=7, remark="not a number")
+
+
+class Overreach(keras.callbacks.Callback):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def on_train_end(self, logs):
+        if self.how == "set_rate":
+            keras.backend.set_value(self.model.optimizer.lr, 0.1)
+        elif self.how == "replace_rate":
+            self.model.optimizer.learning_rate = 0.1
+        elif self.how == "change_at_end":
+            self.model.weights[-1].assign_add(tf.ones_like(self.model.weights[-1]))
+        else:
+            getattr(self.model, self.how)("anything")
 
 
 def disturb(step, how):

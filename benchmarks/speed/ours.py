@@ -6,6 +6,8 @@ from speed.turns import Stopwatch
 
 
 class TakeTurns(keras.callbacks.Callback):
+    only_watches = True
+
     def __init__(self):
         super().__init__()
         self._stopwatch, self._is_on_lap = Stopwatch(), False

@@ -3,6 +3,7 @@
 Other values are made from each field's type, so a new key or task needs no entry here.
 """
 
+import dataclasses
 import functools
 import typing
 from contextlib import suppress
@@ -12,7 +13,7 @@ import pytest
 
 from experiments import UserError
 from experiments.commands import composition
-from experiments.config import names
+from experiments.config import method_settings, names
 from experiments.config.roles import INPUT, Spelling, settings_of, spellings
 from experiments.config.validation import validate
 from experiments.features import cache
@@ -57,6 +58,8 @@ def paths(tmp_path_factory):
     (folder / "vocab.txt").write_text((encoder / "vocab.txt").read_text().replace("\na\nb\n", "\nb\na\n"))
     (folder / "book.xlsx").touch()
     files = {"table": "table.csv", "encoder": "encoder", "vocab": "vocab.txt", "workbook": "book.xlsx"}
+    write_toy_bert(folder / "other_encoder", layers=3, hidden=8, head=["LABEL_0"])
+    files["other_encoder"] = "other_encoder"
     return {kind: str(folder / name) for kind, name in files.items()}
 
 
@@ -92,8 +95,8 @@ def examples_of(annotation, current, texts):
 
 def other_values(setting, paths):
     texts = [NAMES.get(setting.key, "other")]
-    if setting.key == "task._target_":
-        texts = [names.BUILT_IN[setting.key].format(setting.value)]
+    if setting.key.endswith("._target_") and setting.key.startswith(("task.", "method.")):
+        texts = [names.BUILT_IN[f"{setting.key.partition('.')[0]}._target_"].format(setting.value)]
     elif {Spelling.PATH, Spelling.PATH_OR_NAME} & set(spellings(setting.field.type)):
         texts = paths
     values = examples_of(setting.field.type, setting.value, texts)
@@ -107,8 +110,8 @@ def paths_to_try(setting, inputs, folder):
 def changed(config, key, value):
     """Raises `UserError` unless that makes a valid command to train."""
     values = config.as_dict()
-    section, _, name = key.rpartition(".")
-    (values[section] if section else values)[name] = value
+    *sections, name = key.split(".")
+    functools.reduce(dict.get, sections, values)[name] = value
     if not (config := validate(values)).needs.trains:
         raise UserError("It does not train.")
     return config
@@ -185,6 +188,29 @@ def test_a_key_changes_the_run_or_says_why_not_and_changes_nothing(task, toy, pa
         setting.key for setting in settings if other_values(setting, ["path"]) and not setting.exemption
     }
     assert silent - bearing - (set() if task == WIDEST else shared_keys()) == set()
+
+
+@pytest.mark.parametrize("method", names.built_in_modules("method._target_"))
+def test_each_key_of_a_method_changes_the_run(method, toy, paths):
+    plain, prefix = terms_of(command_for(WIDEST, toy)), f"method.{method}."
+    inputs = [
+        f"{prefix}{setting.name}={paths['encoder']}"
+        for setting in method_settings.fields_of(names.locate(method, "method._target_"))
+        if setting.default is dataclasses.MISSING
+    ]
+    config = command_for(WIDEST, toy, " ".join(["data=sample trainer.steps=3", f"method={method}", *inputs]))
+    assert terms_of(config) != plain
+    settings = [setting for setting in settings_of(config) if setting.key.startswith(prefix)]
+    bearing, _ = sort_out(config, settings, terms_of, lambda _: [paths["other_encoder"]])
+    assert bearing == {setting.key for setting in settings if setting.exemption in (None, INPUT)}
+
+
+def test_the_keys_that_only_some_commands_take_are_walked(toy, paths):
+    config = command_for(WIDEST, toy, "data=sample tuning=lora")
+    config = changed(config, "model.source", paths["other_encoder"])
+    keys = {"model.keep_layers", "tuning.alpha", "tuning.targets"}
+    settings = [setting for setting in settings_of(config) if setting.key in keys]
+    assert sort_out(config, settings, terms_of, lambda _: [])[0] == keys
 
 
 def features_key(config):

@@ -8,12 +8,14 @@ import pytest
 from relocation import PLACEHOLDER, relocate, rewrite
 
 HERE = Path(__file__).parent
-USERS_MODULES = ("mood_task", "my_parts", "capitals_task", "capitals_model")
+USERS_MODULES = ("mood_task", "my_parts", "capitals_task", "capitals_model", "stop")
 # What CHANGELOG.md asks of a user whose module imports the names of the first release.
 UPGRADE = {
     "from experiments.backend import keras, tf": "import tensorflow as tf\nimport tf_keras as keras",
     "from experiments.models.dropout import Dropout\n": "",
     "dropout: Dropout": "dropout",
+    # And of one whose callback only watches, so that a command without it still finds their runs.
+    "(tf_keras.callbacks.Callback):\n": "(tf_keras.callbacks.Callback):\n    only_watches = True\n",
 }
 
 
@@ -31,7 +33,8 @@ def release(tmp_path, monkeypatch):
         with tarfile.open(HERE / f"format_{number}.tar.gz") as archive:
             archive.extractall(tmp_path, filter="data")
         relocate(tmp_path, PLACEHOLDER, str(tmp_path))
-        rewrite(tmp_path / "my_parts.py", upgrade)
+        for name in ("my_parts.py", "stop.py"):
+            rewrite(tmp_path / name, upgrade)
         monkeypatch.chdir(tmp_path)
         monkeypatch.syspath_prepend(tmp_path)
         return json.loads((tmp_path / "expected.json").read_text())

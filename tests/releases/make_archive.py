@@ -110,6 +110,7 @@ STOP = "trainer.callbacks=[{_target_:stop.AtStepFour}]"
 STOP_MODULE = """
 import os, signal, tf_keras
 class AtStepFour(tf_keras.callbacks.Callback):
+    only_watches = True
     def on_train_batch_end(self, batch, logs):
         if batch == 3 and os.getenv("STOP"):
             os.kill(os.getpid(), signal.SIGTERM)

@@ -13,8 +13,9 @@ import pytest
 from safetensors.numpy import load_file
 
 import experiments
+from experiments.modes.identification import locate_run
 
-from support import jsonl, largest_gap, run_command
+from support import jsonl, largest_gap, run_command, task_for
 
 HEAVY = pytest.mark.heavy
 SINCE_1 = ["finished", "interrupted", "lora", "nq", "translation", "mood", "own_parts"]
@@ -89,10 +90,24 @@ def test_a_run_is_found_by_its_command_and_predicts_the_same(release, number, na
     assert predictions_of(result.run, stored["test"]) == same_as(stored["predictions"])
 
 
-def test_a_run_whose_code_had_to_be_upgraded_opens_by_its_folder(format_2):
+def test_a_run_whose_code_had_to_be_upgraded_opens_by_its_folder(format_2, capfd):
     """From format 2 on a user's code is part of a run's identity, so the command starts another run."""
     stored = format_2["runs"]["own_parts"]
     assert predictions_of(stored["folder"], stored["test"]) == same_as(stored["predictions"])
+    assert "Your code in my_parts has changed since" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_run_is_known_by_a_callback_that_does_not_say_that_it_only_watches(release, number):
+    stored = release(number)["runs"]["interrupted"]
+    Path("stop.py").write_text(Path("stop.py").read_text().replace("only_watches", "other"))
+
+    def finds_it(*more):
+        run = locate_run(task_for(*stored["command"].split(), *more)).run
+        return run.path == str(Path(stored["folder"]).resolve())
+
+    assert finds_it("trainer.callbacks=[stop.AtStepFour]")
+    assert not finds_it()
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,10 @@ from experiments.commands.catalogue import CONFIG_MODULE
 from experiments.commands.command import Command
 from experiments.commands.hydra_errors import short_errors
 from experiments.commands.overrides import key_of, protect
+from experiments.config.roles import Spelling, settings_of
 from experiments.config.schema import Config, replacements
 from experiments.config.validation import validate
-from experiments.core import storage
+from experiments.core import imports, storage
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
 
@@ -38,6 +39,7 @@ def prepare(command: Command) -> tuple[str, list[str]]:
 
     With `run=` or `like=`, that config is the run's own.
     """
+    imports.use(None)
     key = "like" if command.folder("like") else "run"
     if not (path := command.folder(key)):
         return "config", command.arguments
@@ -70,6 +72,12 @@ def to_config(composed: DictConfig, hydra_node: HydraConf) -> Config:
         values["model"]["source"] = absolute_source(source)
     _follow_implications(values, given)
     config = validate(values)
+    for setting in settings_of(config):
+        if setting.key.startswith("method.") and setting.strings(Spelling.PATH_OR_NAME):
+            _, method, name = setting.key.split(".")
+            if isinstance(setting.value, str):
+                values["method"][method][name] = absolute_source(setting.value)
+                config = validate(values)
     if config.method and config.needs.plans_run:
         from experiments.training.method_choice import check_methods
 

@@ -11,10 +11,12 @@ from experiments.commands.command import Command
 from experiments.config.modes import MODES
 from experiments.config.schema import StrategyConfig
 from experiments.config.validation import validate_section
-from experiments.core import storage
+from experiments.core import imports, storage
+from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
 from experiments.devices import tpu
+from experiments.runs import saved_code
 from experiments.runs.exported import ExportedRun, open_run
 from experiments.runs.folder import Run
 
@@ -38,10 +40,29 @@ def open_named(command: Command, key: str, path: str) -> Run | None:
 
         run = first_fold(path) or run
     if run.exists():
+        _choose_code(run, command.given.get("code"), key, mode.plans_run)
         return run
     if key == "run" and mode.plans_run and run.is_vacant:
         return None
     raise UserError(f"{key}={path} is not a run's folder: it holds no config.yaml.")
+
+
+def _choose_code(run: Run, choice: str | None, key: str, trains: bool) -> None:
+    """Comes before the run's config is read, which imports its task."""
+    if choice == "saved":
+        imports.use(saved_code.copy_of(run))
+    elif changed := saved_code.changes(run, trains=trains):
+        if key == "like":
+            log.warning(
+                "%s\nThe new run uses your files as they are now. For the copy, add code=saved.", changed
+            )
+        elif choice == "current":
+            log.warning("%s", changed)
+        else:
+            raise UserError(
+                f"{changed}\nAdd code=saved to use the copy. With code=current your files are used as they "
+                "are now, and the results may differ."
+            )
 
 
 def _prepare_devices(command: Command) -> None:

@@ -6,7 +6,7 @@ from experiments.comparison import tuning
 from experiments.comparison.frame import Cell
 from experiments.comparison.grid import Entry
 from experiments.comparison.scores import by_data_set
-from experiments.comparison.settings import by_setting, name_of, value_text
+from experiments.comparison.settings import by_setting, name_of, typed_keys, value_text
 from experiments.core import storage
 from experiments.reports.records import Record
 
@@ -55,7 +55,8 @@ def _column_name(record: Record) -> str:
 def _row_name(cell: Cell, keys: Iterable[str], entry: Entry) -> str:
     """By what was typed, since the rest follows from that, and may differ between tasks."""
     record = cell.records[0]
-    typed = {key: record.config.get(key) for key in keys if key in record.typed and key not in entry.chosen}
+    given = typed_keys(record) - entry.chosen.keys()
+    typed = {key: record.config.get(key) for key in keys if key in given}
     if source := typed.get("model.source"):
         typed["model.source"] = storage.name(source)
     return name_of(typed) or "default"

@@ -9,9 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from experiments.config.shown_names import TASK_OPTION
 from experiments.core import fingerprints
 from experiments.core.console import log
 from experiments.core.errors import UserError
+from experiments.core.json_values import JsonObject
 from experiments.core.metrics import ExampleStatistics, Metric
 from experiments.reports import folds, stored
 from experiments.reports.records import Record
@@ -81,13 +83,24 @@ def by_data_set(records: Sequence[Record], metric: str | None) -> dict[tuple[str
         if not (score := score_of(runs, metric, is_complete=len(runs) == (first.folds or 1))):
             log.warning("Left out %s, which has no metric %s.", first.run.path, metric)
             continue
-        task = " ".join(filter(None, (first.config["task"], first.config.get("task.name"))))
+        task = _task_name(first.config, first.config.get(TASK_OPTION, first.config["task"]))
         split = f"{first.folds} folds" if first.folds else score.split
         alike[task, split, score.metric, score.data].append(score)
     if metric and not alike:
         known = dict.fromkeys(name for record in records for name in record.result.get("shown_metrics", ()))
         raise UserError(f"--metric {metric}: no run has it. They report {', '.join(known)}.")
-    return {key: alike[key] for key in sorted(alike)}
+    tables = {}
+    for task, *rest in sorted(alike):
+        # A user's task shares the table of the option that it replaced, and names it only if alone there.
+        scores = alike[task, *rest]
+        names = {_task_name(run.config, run.config["task"]) for score in scores for run in score.records}
+        key = (names.pop() if len(names) == 1 else task, *rest)
+        tables[(task, *rest) if key in tables or key in alike else key] = scores
+    return tables
+
+
+def _task_name(config: JsonObject, task: str) -> str:
+    return " ".join(filter(None, (task, config.get("task.name"))))
 
 
 def score_of(

@@ -47,7 +47,7 @@ def _telling_columns(records: Sequence[Record]) -> dict[str, list[Json]]:
     def kinds(*columns: list[Json]) -> int:
         return len(set(map(repr, zip(*columns, strict=True)))) or 1
 
-    typed = {"model", "optimizer.lr"}.union(*(record.typed for record in records))
+    typed = {"model", "optimizer.lr"}.union(*map(typed_keys, records))
     configs = _differing([record.config | {"data.fold": 0} for record in records])
     shown = {key: values for key, values in configs.items() if key in typed}
     for path, contents in _differing([record.identity.files for record in records]).items():
@@ -60,6 +60,11 @@ def _telling_columns(records: Sequence[Record]) -> dict[str, list[Json]]:
     return shown
 
 
+def typed_keys(record: Record) -> set[str]:
+    """To give `optimizer._target_` is to choose the optimizer."""
+    return {*record.typed, *(key.removesuffix("._target_") for key in record.typed)}
+
+
 def _differing(mappings: Sequence[JsonObject]) -> dict[str, list[Json]]:
     keys = dict.fromkeys(key for mapping in mappings for key in mapping)
     columns = {key: [mapping.get(key) for mapping in mappings] for key in keys if key != "seed"}
@@ -68,7 +73,11 @@ def _differing(mappings: Sequence[JsonObject]) -> dict[str, list[Json]]:
 
 def value_text(value: Json) -> str:
     if isinstance(value, list):
-        return ",".join(map(value_text, value))
+        items = ",".join(map(value_text, value))
+        return f"[{items}]" if len(value) > 1 else items or "-"
+    if isinstance(value, dict) and "_target_" in value:
+        arguments = name_of({key: item for key, item in value.items() if key != "_target_"})
+        return f"{value['_target_']}({arguments})".removesuffix("()")
     text = "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
     return text[:6] if FINGERPRINT.fullmatch(text) else text.removeprefix(f"{os.getcwd()}/")
 

@@ -4,12 +4,10 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-from experiments.config.names import locate
+from experiments.config.names import is_import_path, locate
 from experiments.config.schema import MethodSettings
-from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 
 KEY = "method._target_"
@@ -32,9 +30,9 @@ def defaults_of(target: str) -> JsonObject:
     }
 
 
-def schema_for(values: Mapping[str, Json]) -> type:
-    """A run must open where its method's module is absent, since only training needs that."""
-    with suppress(UserError):
+def schema_for(values: Mapping[str, Json], *, trains: bool) -> type:
+    """Only training imports a user's method, so a run opens whatever has become of its module."""
+    if trains or not is_import_path(str(values.get("_target_"))):
         return _schema_of(locate(str(values.get("_target_")), KEY))
     return _schema(tuple((name, Any) for name in values if name != "_target_"))
 

@@ -5,9 +5,13 @@ a dot in it is the import path of a user's own part.
 """
 
 import importlib
+import os
 import pkgutil
+import re
+from collections.abc import Iterator
 from typing import Any
 
+from experiments.core import source_code
 from experiments.core.errors import UserError
 
 # Where the built-in part called `{}` is, for each setting that names one.
@@ -21,6 +25,7 @@ BUILT_IN = {
     "method._target_": "experiments.methods.{}:METHOD",
     "schedule._target_": "experiments.training.schedules:{}",
 }
+DOTTED_PATH = re.compile(r"(?!\d)\w+([.:](?!\d)\w+)+")
 
 
 def is_import_path(name: str) -> bool:
@@ -31,6 +36,8 @@ def locate(name: str, key: str) -> Any:
     """What the setting `key` means by `name`."""
     is_built_in = key in BUILT_IN and not is_import_path(name)
     try:
+        for module in modules_named(name):  # `resolve_name` would hide an error inside a package's module
+            importlib.import_module(module)
         return pkgutil.resolve_name(BUILT_IN[key].format(name) if is_built_in else name)
     except (ImportError, AttributeError, ValueError) as error:
         if is_built_in:
@@ -40,6 +47,19 @@ def locate(name: str, key: str) -> Any:
 
 def module_of(import_path: str) -> str:
     return import_path.partition(":")[0] if ":" in import_path else import_path.rpartition(".")[0]
+
+
+def modules_named(value: object, *, even_installed: bool = False) -> Iterator[str]:
+    """The user's modules that the dotted paths in a setting's value lead to. None of them is imported."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from modules_named(item, even_installed=even_installed)
+    elif isinstance(value, str) and DOTTED_PATH.fullmatch(value) and not os.path.exists(value):
+        words = re.split("[.:]", value)
+        prefixes = (".".join(words[:count]) for count in range(len(words), 0, -1))
+        module = next((name for name in prefixes if source_code.file_of(name) or name == "__main__"), None)
+        if module and (even_installed or not source_code.is_library(module)):
+            yield module
 
 
 def built_in_modules(key: str) -> list[str]:

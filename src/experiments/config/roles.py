@@ -10,6 +10,9 @@ import typing
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar
 
+from experiments.config.names import modules_named
+from experiments.core import source_code
+
 T = TypeVar("T")
 
 
@@ -47,6 +50,7 @@ class Mark(enum.Enum):
     UNTRACED = "No traced step holds it, so the jobs of a sweep that differ in it share their graphs."
     AFTER_FEATURES = "It bears on neither the rows nor their features, so the cache holds for any value."
     SELECTION = "It only selects rows, and the cache knows a split by the selection itself."
+    TRAINING = "Only training runs the code that it names, so a run opens whatever has become of that."
 
 
 Length = Annotated[T, Mark.LENGTH, Mark.UNTRACED]
@@ -56,6 +60,7 @@ Fixed = Annotated[T, Mark.FIXED]
 Untraced = Annotated[T, Mark.UNTRACED]
 AfterFeatures = Annotated[T, Mark.AFTER_FEATURES]
 Selection = Annotated[T, Mark.SELECTION]
+Training = Annotated[T, Mark.TRAINING]
 
 
 class Spelling(enum.Enum):
@@ -110,6 +115,10 @@ class Setting(NamedTuple):
         )
         return not (is_unset or self.exemption)
 
+    @property
+    def may_name_code(self) -> bool:
+        return self.counts and not any(spellings(typing.cast(Any, self.field.type)))
+
     def strings(self, *wanted: Spelling) -> tuple[str, ...]:
         """The value, or its items, if they have one of these spellings."""
         single, item = spellings(typing.cast(Any, self.field.type))
@@ -128,7 +137,9 @@ def settings_of(section: Any, prefix: str = "", marks: tuple[object, ...] = ()) 
         else:
             yield Setting(prefix + field.name, value, (*declared, *marks), field)
         for name, inner in value.items() if isinstance(value, dict) and not prefix else ():
-            yield from settings_of(inner, f"{field.name}.{name}.") if dataclasses.is_dataclass(inner) else ()
+            if dataclasses.is_dataclass(inner):  # `ADDED` is about having such a section, not about its keys
+                inherited = tuple(mark for mark in declared if mark is not Mark.ADDED)
+                yield from settings_of(inner, f"{field.name}.{name}.", inherited)
 
 
 def values_with(mark: Mark | Exempt, config: Any) -> dict[str, Any]:
@@ -139,7 +150,10 @@ def values_with(mark: Mark | Exempt, config: Any) -> dict[str, Any]:
 def cache_values(section: Any) -> dict[str, Any]:
     """The values of `config.task` or `config.data` that count for a cache entry. Inputs count by content."""
     uncounted = (INPUT, Mark.AFTER_FEATURES, Mark.SELECTION)
-    return {setting.key: setting.value for setting in settings_of(section) if not setting.has(*uncounted)}
+    counted = [setting for setting in settings_of(section) if not setting.has(*uncounted)]
+    modules = list(modules_named([setting.value for setting in counted if setting.may_name_code]))
+    code = {"code of the settings": source_code.of_modules(modules)} if modules else {}
+    return {setting.key: setting.value for setting in counted} | code
 
 
 def input_paths(config: Any) -> dict[str, tuple[str, ...]]:

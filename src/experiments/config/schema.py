@@ -14,13 +14,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from experiments.config import users_code
 from experiments.config.modes import MODES, Mode
-from experiments.config.names import built_in_modules, is_import_path, module_of
+from experiments.config.names import built_in_modules, is_import_path
 from experiments.config.roles import (
     Added,
     AfterFeatures,
     Computing,
-    Exempt,
     Fixed,
     Implied,
     Input,
@@ -33,6 +33,7 @@ from experiments.config.roles import (
     Replaces,
     Selection,
     Spelling,
+    Training,
     Untraced,
     Variant,
 )
@@ -96,7 +97,7 @@ class TaskSettings(Section):
 class LossSettings(TaskSettings):
     """Of the tasks in which an encoder chooses among classes, tags or positions."""
 
-    loss: AfterFeatures[Added[str]] = "cross_entropy"
+    loss: AfterFeatures[Added[Training[str]]] = "cross_entropy"
     """The training loss: cross_entropy, focal, or the dotted path of your own. Evaluation keeps the first."""
     label_smoothing: AfterFeatures[Added[Fraction]] = 0.0
     """The share of each training target that is spread over the other choices."""
@@ -405,11 +406,9 @@ class TrainerConfig(Section):
     """The evaluations during training use only so many examples. The final one uses all."""
     prune_below: PerCommand[tuple[float, ...]]
     """A search sets this to the score that a trial must have reached at each evaluation."""
-    callbacks: Annotated[
-        tuple[str | JsonObject, ...],
-        Exempt("Callbacks are taken to watch the training, and not to change it."),
-    ]
-    """Keras callbacks, each as a dotted path or as a mapping with one under _target_."""
+    callbacks: Training[Added[tuple[str | JsonObject, ...]]] = ()
+    """Keras callbacks, each as a dotted path or as a mapping with one under _target_. One that sets
+    only_watches is no part of the run."""
     profile: Monitoring[tuple[Count, Count] | None]
     """The first and the last step to profile for TensorBoard, which needs the profile extra to show them."""
     precision: Variant[Literal["auto", "float32", "bfloat16", "float16"]]
@@ -479,6 +478,9 @@ class Config(Section):
     """Whether to train again although the same run exists. The earlier one is kept."""
     like: PerCommand[Path | None] = None
     """A run whose settings and data a new run takes over. Other keys in the command override them."""
+    code: PerCommand[Literal["saved", "current"] | None] = None
+    """Whether run= and like= use the run's saved copy of your code, or your files as they are now. By default
+    a run whose code has changed does not open."""
     abstain_below: PerCommand[Share | None] = None
     """In predict and serve, no answer is given where the confidence is lower than this."""
     keep_columns: PerCommand[bool] = False
@@ -493,10 +495,10 @@ class Config(Section):
     """Its port. By default it is 8000, and 0 takes any that is free."""
     task: pydantic.SkipValidation[TaskSettings]  # checked against the task's own class
     model: Annotated[AnyModel, Field(discriminator="kind")]
-    optimizer: pydantic.SkipValidation[OptimizerConfig]  # a user's own may have more keys
-    schedule: Untraced[pydantic.SkipValidation[ScheduleConfig]]
+    optimizer: Training[pydantic.SkipValidation[OptimizerConfig]]  # a user's own may have more keys
+    schedule: Training[Untraced[pydantic.SkipValidation[ScheduleConfig]]]
     tuning: TuningConfig
-    method: Added[pydantic.SkipValidation[Mapping[str, MethodSettings]]] = dataclasses.field(
+    method: Training[Added[pydantic.SkipValidation[Mapping[str, MethodSettings]]]] = dataclasses.field(
         default_factory=dict
     )
     strategy: Place[StrategyConfig]
@@ -521,15 +523,7 @@ class Config(Section):
 
     @property
     def users_modules(self) -> list[str]:
-        """Those of the parts that bear on the result and are not built in."""
-        names = [self.task._target_, self.optimizer._target_, self.schedule._target_, self.trainer.metric]
-        names += [
-            getattr(self.task, "head", None),
-            getattr(self.task, "loss", None),
-            getattr(self.model, "family", None),
-            *(settings._target_ for settings in self.method.values()),
-        ]
-        return [module_of(name) for name in names if isinstance(name, str) and is_import_path(name)]
+        return users_code.users_modules(self)
 
     def replaced(self, values: Mapping[str, Json]) -> Self:
         """With other values under these dotted keys of its sections."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 import pydantic
 
 from experiments.config import method_settings
+from experiments.config.modes import MODES
 from experiments.config.names import is_import_path, locate
 from experiments.config.schema import AnyModel, Config, OptimizerConfig, ScheduleConfig, Section
 from experiments.core.errors import UserError
@@ -17,7 +18,7 @@ from experiments.core.json_values import Json
 T = TypeVar("T")
 
 
-def validate(values: Mapping[str, Json]) -> Config:
+def validate(values: Mapping[str, Json], *, is_stored: bool = False) -> Config:
     """Turns plain values into a Config, or reports everything that is wrong with them at once."""
     if "_target_" not in values.get("task", {}):
         raise UserError("The task's YAML file must name its class under task._target_.")
@@ -28,8 +29,11 @@ def validate(values: Mapping[str, Json]) -> Config:
         name: _checked(_with_own_keys(schema, values.get(name, {})), values.get(name, {}), problems, (name,))
         for name, schema in {"optimizer": OptimizerConfig, "schedule": ScheduleConfig}.items()
     }
+    trains = not is_stored and any(name == values.get("mode") for name in MODES if MODES[name].plans_run)
     methods = {
-        name: _checked(method_settings.schema_for(settings), settings, problems, (f"method.{name}",))
+        name: _checked(
+            method_settings.schema_for(settings, trains=trains), settings, problems, (f"method.{name}",)
+        )
         for name, settings in (values.get("method") or {}).items()
     }
     config = _checked(Config, {**values, "task": task, "method": methods, **parts}, problems)

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from experiments.core.console import log, start_logging
 from experiments.core.errors import Interrupted, Pruned, Stop
+from experiments.core.quiet import VERBOSE
 
 
 def _interrupt(*_: object) -> NoReturn:
@@ -24,17 +25,20 @@ def begin() -> None:
 
 
 def status_of(command: Callable[[], object]) -> int:
-    """Runs a command. Only an error that we cannot explain shows a traceback."""
+    """Runs a command. Only an error that is neither explained nor in the user's code shows a traceback."""
     try:
         command()
     except KeyboardInterrupt:
         log.info("Interrupted. The same command goes on from here.")
         return Interrupted.exit_status
-    except Stop as stop:
-        (log.info if isinstance(stop, Interrupted | Pruned) else log.error)("%s", stop)
-        return stop.exit_status
-    except OSError as error:
-        log.error("%s", error)
+    except Exception as error:
+        from experiments.core import tracebacks
+
+        if not isinstance(error, Stop | OSError) and (VERBOSE or not tracebacks.in_users_code(error)):
+            raise
+        (log.info if isinstance(error, Interrupted | Pruned) else log.error)("%s", tracebacks.summary(error))
+        if isinstance(error, Stop):
+            return error.exit_status
         return 2 if isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError) else 1
     return 0
 

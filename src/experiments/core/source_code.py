@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib.util
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -17,13 +18,25 @@ from experiments.core import fingerprints
 PACKAGE = Path(__file__).parents[1]
 _OURS = f"{PACKAGE.name}."
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_loaded: dict[str, tuple[object, bytes]] = {}
+_loaded: dict[Path, tuple[object, bytes]] = {}
 
 
 class _Outline(NamedTuple):
     text: str  # a fingerprint of the code with its docstrings
     code: str  # and one without them
     imports: list[str]
+
+
+class Module(NamedTuple):
+    """A module as this process runs it."""
+
+    name: str
+    file: Path
+    source: bytes
+
+    @property
+    def outline(self) -> _Outline:
+        return _outline(self.source, self.name, self.file)
 
 
 @functools.cache
@@ -39,7 +52,7 @@ def of_modules(names: Iterable[str]) -> str:
     Comments, docstrings and layout do not count. No module is imported to find out.
     """
     names = list(names)
-    users = _reached(names, _follows(names))
+    users = [module.outline for module in users_modules_from(names)]
     imported = (name for outline in users for name in outline.imports)
     ours = frozenset(name for name in (*names, *imported) if not _is_users(name))
     return fingerprints.of_value([_of_our_modules(ours), sorted(outline.code for outline in users)])
@@ -47,49 +60,71 @@ def of_modules(names: Iterable[str]) -> str:
 
 def of_users_modules(names: Iterable[str]) -> str:
     """As `of_modules`, without our modules and with docstrings. Runs store it, so it must never change."""
-    names = list(names)
-    return fingerprints.of_value(sorted(outline.text for outline in _reached(names, _follows(names))))
+    return fingerprints.of_value(sorted(module.outline.text for module in users_modules_from(list(names))))
+
+
+def users_modules_from(names: Sequence[str]) -> list[Module]:
+    """These modules and all that they import, without ours and without installed libraries."""
+    return _reached(names, _follows(names))
 
 
 @functools.cache
 def _of_our_modules(names: frozenset[str]) -> list[str]:
     """Without the package's own `__init__.py`, which leads to the whole API."""
-    return sorted(outline.code for outline in _reached(names, lambda name: name.startswith(_OURS)))
+    return sorted(module.outline.code for module in _reached(names, lambda name: name.startswith(_OURS)))
 
 
 def _is_users(name: str) -> bool:
     return name.partition(".")[0] != PACKAGE.name
 
 
+def is_library(name: str) -> bool:
+    """Whether the module is ours, Python's or an installed one."""
+    places = _places(name.partition(".")[0])
+    return not _is_users(name) or any(str(place).startswith(_LIBRARIES) for place in places)
+
+
+def is_users_file(path: str) -> bool:
+    ours = (f"{PACKAGE}/", f"{PACKAGE.parent}/hydra_plugins/")
+    return os.path.isfile(path) and not path.startswith((*_LIBRARIES, *ours))
+
+
 def _follows(names: Sequence[str]) -> Callable[[str], bool]:
     """Whether an imported module is the user's: in a package of these, or not in an installed library."""
     named = {name.partition(".")[0] for name in names}
-
-    def follows(name: str) -> bool:
-        top = name.partition(".")[0]
-        return _is_users(top) and (
-            top in named or not any(str(place).startswith(_LIBRARIES) for place in _places(top))
-        )
-
-    return follows
+    return lambda name: _is_users(name) and (name.partition(".")[0] in named or not is_library(name))
 
 
-def _reached(names: Iterable[str], follows: Callable[[str], bool]) -> list[_Outline]:
-    waiting, seen, outlines = list(names), set(), []
+def _reached(names: Iterable[str], follows: Callable[[str], bool]) -> list[Module]:
+    waiting, seen, modules = list(names), set(), []
     while waiting:
-        if (name := waiting.pop()) not in seen and follows(name) and (file := file_of(name)):
-            outlines.append(_outline(_source_as_loaded(name, file), name, file))
-            waiting += outlines[-1].imports
+        if (name := waiting.pop()) not in seen and follows(name) and (module := module_named(name)):
+            modules.append(module)
+            waiting += module.outline.imports
         seen.add(name)
-    return outlines
+    return modules
 
 
-def _source_as_loaded(name: str, file: Path) -> bytes:
+def module_named(name: str) -> Module | None:
     """In a notebook, an edit to a module counts only once it is reloaded, which gives it a new spec."""
+    if not (file := file_of(name)):
+        return None
     spec = getattr(sys.modules.get(name), "__spec__", None)
-    if spec is None or _loaded.get(name, (None,))[0] is not spec:
-        _loaded[name] = spec, file.read_bytes()
-    return _loaded[name][1]
+    if spec is None or _loaded.get(file, (None,))[0] is not spec:
+        _loaded[file] = spec, file.read_bytes()
+    return Module(name, file, _loaded[file][1])
+
+
+def declares(module_name: str, class_name: str, flag: str) -> bool:
+    """Whether the class's own body sets the flag to True. Its module is not imported to find out."""
+    if not (module := module_named(module_name)):  # a notebook's classes have no file
+        in_memory = getattr(sys.modules.get(module_name), class_name, object)
+        return getattr(in_memory, "__dict__", {}).get(flag) is True
+    with suppress(SyntaxError):  # reported when it is imported
+        for node in ast.parse(module.source).body:
+            if isinstance(node, ast.ClassDef) and node.name == class_name:
+                return any(re.fullmatch(rf"{flag}(: .+)? = True", ast.unparse(line)) for line in node.body)
+    return False
 
 
 def _places(top: str) -> list[Path]:

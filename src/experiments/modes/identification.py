@@ -27,11 +27,21 @@ class RunRequest:
         self._weights, self._tokenizer = task.weights_fingerprint(), task.tokenizer_fingerprint()
         self._files = task.dataset.file_fingerprints(self.splits.values())
         self._other_inputs = {}
-        for setting in settings_of(task.config.task):
+        methods = [setting for setting in settings_of(task.config) if setting.key.startswith("method.")]
+        for setting in (*settings_of(task.config.task), *methods):
             if paths := setting.has(INPUT) and setting.strings(Spelling.PATH):
                 present = [path for path in paths if storage.exists(path)]  # the task reports any other
                 self._other_inputs[setting.key] = fingerprints.of_files(present, task.config.cache)
                 self._files |= {path: fingerprints.of_files([path], task.config.cache) for path in present}
+        for setting in methods:
+            if sources := setting.has(INPUT) and setting.strings(Spelling.PATH_OR_NAME):
+                from experiments.teaching import trained_model
+
+                contents = {
+                    source: trained_model.fingerprint(source, task.config.cache) for source in sources
+                }
+                self._other_inputs[setting.key] = fingerprints.of_value(list(contents.values()))
+                self._files |= contents
         if pool := task.dataset.unlabelled():
             self._other_inputs["unlabelled"] = task.dataset.fingerprint(pool)
             self._files |= task.dataset.file_fingerprints([pool])

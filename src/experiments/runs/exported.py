@@ -6,7 +6,7 @@ import numpy as np
 
 from experiments.core import storage
 from experiments.core.json_values import JsonObject
-from experiments.runs.folder import DECISIONS, Run
+from experiments.runs.folder import CODE_RECORD, DECISIONS, Run
 
 MODEL_FILE = "model.onnx"
 TASK_FOLDER = "task"
@@ -35,6 +35,11 @@ class ExportedRun(Run):
         is_same = run.read_if_sound("identity.json").get("created") == self.read("identity.json")["created"]
         return run.training_digests(name) if is_same else None
 
+    @property
+    def code_folder(self) -> str:
+        """That of its run, since an export gets published."""
+        return Run(self._record()["run"]).code_folder
+
     def _record(self) -> JsonObject:
         return dict(storage.read_json(storage.join(self.path, RECORD)))
 
@@ -51,7 +56,7 @@ def describe(run: Run, folder: str) -> None:
     """Writes the `task/` folder of an export."""
     exported = ExportedRun(folder)
     exported.write_config(run.config())
-    for name in ("identity.json", "result.json", DECISIONS):
+    for name in ("identity.json", "result.json", CODE_RECORD, DECISIONS):
         if storage.exists(run.file(name)):
             exported.write(name, run.read(name))
     own = ("tokenizer.json", "digests.json", "frozen.json", storage.name(DECISIONS))

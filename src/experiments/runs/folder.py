@@ -30,14 +30,15 @@ SEAL = "sha256"  # of the rest of a file, so that damage never passes for a sett
 ASSET_DIGESTS = "digests.json"
 DECISIONS = "model/decisions.json"  # what was chosen on the validation set after training
 USED_TOKENS = "used.tokens"  # the ids whose rows were trained, if the word table was split
+CODE_RECORD = "code.json"  # what is in the copy of the user's code
 # The command that made a run writes these again.
 REWRITTEN = ("result.json", "config.yaml", "environment.json", "history.json")
 FIRST_WRITTEN = re.compile(
-    rf"\.lease|model|(result|identity|environment)\.json|events\.out\..*|{storage.DRAFT.pattern}"
+    rf"\.lease|model|code|(result|identity|environment|code)\.json|events\.out\..*|{storage.DRAFT.pattern}"
 )
 OWN_STATE = re.compile(
-    r"(result|identity|environment|history)\.json|config\.yaml|run\.log|events\.out\..*"
-    r"|(checkpoints|model)/.*|predictions/[^/]*"
+    r"(result|identity|environment|history|code)\.json|config\.yaml|run\.log|events\.out\..*"
+    r"|(checkpoints|model|code)/.*|predictions/[^/]*"
 )
 
 
@@ -136,7 +137,7 @@ class Run:
             and fingerprints.of_bytes(rest).encode() not in first_line
         ):
             raise _damaged(path, " If you changed it on purpose, delete its first line.")
-        return validate({key: value for key, value in stored.items() if key != "format"})
+        return validate({key: value for key, value in stored.items() if key != "format"}, is_stored=True)
 
     def write_config(self, config: "Config") -> str:
         import yaml
@@ -179,6 +180,11 @@ class Run:
         if frozen:
             write_tensors(self.file("model", "frozen.safetensors"), frozen)
             self.write("model/frozen.json", {"checksum": checksum(frozen)})
+
+    @property
+    def code_folder(self) -> str:
+        """Where the copy of the user's code is."""
+        return self.file("code")
 
     @property
     def checkpoints(self) -> Checkpoints:

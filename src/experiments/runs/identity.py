@@ -2,19 +2,29 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 from experiments.config.roles import PER_COMMAND, VARIANT, Mark, settings_of, values_with
 from experiments.config.schema import Config, flatten
+from experiments.config.shown_names import replaced_options
+from experiments.config.users_code import CALLBACKS, counted_callbacks
 from experiments.core import fingerprints, source_code
 from experiments.core.json_values import Json, JsonObject
 from experiments.runs.folder import Run
 from experiments.runs.migrations import UNKNOWN
 
-__all__ = ["UNKNOWN", "Identity", "Stage", "comparable_settings", "record_identity", "record_stage"]
+__all__ = [
+    "UNKNOWN",
+    "Identity",
+    "Stage",
+    "comparable_settings",
+    "fingerprint_of_code",
+    "record_identity",
+    "record_stage",
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Identity:
     weights: str
     tokenizer: str | None  # a fingerprint of all its rules. `weights` covers only its vocabulary
     users_code: str | None  # a fingerprint of the modules that settings name by their paths, if there are any
+    users_modules: list[str]  # those that were named
     data: dict[str, str]  # a fingerprint for each split, and for each other input
     files: dict[str, str]  # a fingerprint for each path of the data, to say which one has changed
     partition: str  # what stayed together when rows were held out. `data` covers it
@@ -50,8 +61,9 @@ class Identity:
         settings = {setting.key: values[setting.key] for setting in settings_of(config) if setting.counts}
         if config.trainer.steps is not None:
             del settings["trainer.epochs"]
-        users_code = source_code.of_users_modules(config.users_modules) if config.users_modules else None
-        return cls(settings, values_with(VARIANT, config), users_code=users_code, **inputs)
+        if callbacks := counted_callbacks(settings.pop(CALLBACKS, ())):
+            settings[CALLBACKS] = callbacks
+        return cls(settings, values_with(VARIANT, config), **_code_of(config), **inputs)
 
     @classmethod
     def stored(cls, run: Run) -> Self:
@@ -90,6 +102,13 @@ class Identity:
     def has_inputs_of(self, other: Self) -> bool:
         return (self.data, self.weights) == (other.data, other.weights)
 
+    def has_code_of(self, stored: Self) -> bool:
+        """Given equal settings. A run answers only for the modules that it took a fingerprint of."""
+        if stored.users_code in (UNKNOWN, self.users_code):
+            return True
+        took_others = stored.users_modules != self.users_modules
+        return took_others and stored.users_code == fingerprint_of_code(stored.users_modules)
+
     def changed_files(self, now: Mapping[str, str]) -> list[str]:
         """The paths that the run is not known to have read as they are now."""
         return [path for path, fingerprint in now.items() if fingerprint not in self.files.values()]
@@ -106,16 +125,28 @@ class Identity:
         elif stored.tokenizer not in (UNKNOWN, self.tokenizer):
             words["model.source"] = "the tokenizer of model.source"
         changed = [name for name in self.data | stored.data if self.data.get(name) != stored.data.get(name)]
+        words |= {name: f"the content of {name}" for name in changed if name.startswith("method.")}
+        changed = [name for name in changed if not name.startswith("method.")]
         if changed and not any(key.startswith(("data.", "task.")) for key in words):
             named = ", ".join(stored.changed_files(self.files) or changed)
             words["data"] = f"the content of the data ({named})"
         return words
 
 
+def fingerprint_of_code(modules: Sequence[str]) -> str | None:
+    return source_code.of_users_modules(modules) if modules else None
+
+
+def _code_of(config: Config) -> JsonObject:
+    modules = config.users_modules
+    return {"users_modules": modules, "users_code": fingerprint_of_code(modules)}
+
+
 def record_identity(run: Run, config: Config, identity: Identity) -> None:
     """Also stores every setting, flat, so that hundreds of runs can be compared without parsing YAML."""
     earlier = run.read_if_sound("identity.json")
-    described = {"config": comparable_settings(config), "typed": config.typed}
+    described: JsonObject = {"config": comparable_settings(config), "typed": config.typed}
+    described |= _code_of(config)  # a file may have been edited before it was imported
     created = earlier.get("created", time.time())
     run.write(
         "identity.json",
@@ -134,7 +165,8 @@ def record_stage(run: Run, stage: Stage) -> None:
 def comparable_settings(config: Config) -> JsonObject:
     """The settings that tables show: the option of each group, and the keys that describe the run."""
     values = flatten(config.as_dict())
-    return config.choices | {
+    replaced = replaced_options(config.choices, values_with(Mark.IMPLIED, config), config.typed)
+    return (config.choices | replaced) | {
         setting.key: values[setting.key]
         for setting in settings_of(config)
         if ("." in setting.key or setting.counts) and not setting.has(Mark.IMPLIED, PER_COMMAND)

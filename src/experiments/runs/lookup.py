@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from experiments.config.roles import Mark, values_with
 from experiments.config.schema import Config
+from experiments.config.users_code import CALLBACKS
 from experiments.core import fingerprints, storage
-from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.runs.folder import Run
 from experiments.runs.identity import UNKNOWN, Identity, comparable_settings
@@ -60,7 +60,7 @@ def find_run(
         for spelling in ([] if config.fresh else spellings)
         for run, stored in index.with_settings(folder, spelling.settings)
         if stored.weights == wanted.weights
-        and stored.users_code in (UNKNOWN, wanted.users_code)
+        and wanted.has_code_of(stored)
         and run.exists()
         and not closest(stored).differences(_with_tokenizer(run, stored))
     ]
@@ -98,8 +98,6 @@ def _check_is_same(run: Run, config: Config, closest: Closest) -> None:
             f"The command differs from run={run.path} in:\n  " + "\n  ".join(differing) + "\n"
             "Only trainer.steps and trainer.epochs may change. Leave out run= to start a new run."
         )
-    if stored.users_code not in (UNKNOWN, wanted.users_code):
-        log.warning("Your code has changed since this run began. Leave out run= to start a new one with it.")
 
 
 def safe_name(text: str) -> str:
@@ -121,6 +119,12 @@ def _name(config: Config, identity: Identity) -> str:
     for key in config.typed:
         if key in ("optimizer", "schedule", "tuning", "strategy", "tag", "trainer.loop", "trainer.precision"):
             words.append(values.get(key))
+        elif key == "method":
+            words += config.method
+        elif key == CALLBACKS:
+            words += [callback["_target_"].rpartition(".")[2] for callback in identity.settings.get(key, ())]
+        elif key.endswith("._target_"):
+            words.append(identity.settings.get(key))
         elif key in values and key != "task.name" and key in identity.settings | identity.variant:
             value = values[key]
             words.append(f"{key.rpartition('.')[2]}_{f'{value:.4g}' if isinstance(value, float) else value}")

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from experiments.config.names import is_import_path, module_of
+from experiments.config.shown_names import replaced_options
+from experiments.config.users_code import CALLBACKS, counted_callbacks
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
@@ -129,6 +132,22 @@ def _identity_from_3(stored: JsonObject) -> JsonObject:
     return stored | {"stage": "tune" if is_trial else None, "tuned": tuned}
 
 
+def _with_users_code(stored: JsonObject) -> JsonObject:
+    """For an identity from when no callback counted, and only the code that these keys name."""
+    settings, config = stored["settings"], stored["config"]
+    targets = {key: value for key, value in settings.items() if key.endswith("._target_")}
+    parts = [
+        *targets.values(),
+        *map(settings.get, ("trainer.metric", "task.head", "task.loss", "model.family")),
+    ]
+    modules = [module_of(name) for name in parts if isinstance(name, str) and is_import_path(name)]
+    if callbacks := counted_callbacks(config.get(CALLBACKS, ())):
+        settings[CALLBACKS] = callbacks
+    of_groups = {key: value for key, value in targets.items() if not key.startswith("method.")}
+    config |= replaced_options(config, of_groups, stored["typed"])
+    return stored | {"users_modules": modules}
+
+
 def _keeping(identity: JsonObject, values: JsonObject) -> JsonObject:
     """The identity of a run that keeps these values, which a new run of its command does not get."""
     return identity | {"config": identity["config"] | values, "kept": identity.get("kept", {}) | values}
@@ -160,6 +179,8 @@ def migrated(stored: JsonObject, path: str) -> JsonObject:
         )
     for version in range(stored["format"], FORMAT):
         stored = MIGRATIONS.get((version, storage.name(path)), dict)(stored)
+    if storage.name(path) in ("identity.json", "origin.json") and "users_modules" not in stored:
+        stored = _with_users_code(stored)
     if stored["format"] < 4 and stored.get("stage") and _is_of_plain_command(storage.parent(path)):
         stored |= {"stage": None, "tuned": {}}
     return stored | {"format": FORMAT}

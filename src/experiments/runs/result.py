@@ -31,6 +31,7 @@ class RunResult(TypedDict, total=False):
     baselines: dict[str, JsonObject]  # on the first scored split
     accounts: dict[str, JsonObject]  # for each scored split, as `Account.stored` gives it
     remarks: dict[str, dict[str, str]]  # for each scored split, what is printed beside its score
+    methods: dict[str, JsonObject]  # by name, what each method reported: its figures and its closing `lines`
     shown_metrics: list[str]
 
 

@@ -29,7 +29,9 @@ LEADING = ("model", "optimizer.lr", "seed", "trainer.batch_size", "trainer.epoch
 # It needs the same keys, with the same types, in every run.
 HPARAMS: dict[str, type] = {
     **{key: str if key == "model" else float for key in LEADING},
-    **dict.fromkeys(("task", "task.name", "recipe", "model.source", "optimizer", "schedule", "tuning"), str),
+    **dict.fromkeys(
+        ("task", "task.name", "recipe", "model.source", "optimizer", "schedule", "tuning", "method"), str
+    ),
     **dict.fromkeys(
         ("task.max_length", "model.dropout", "model.head_dropout", "tuning.size", "data.limit"), float
     ),
@@ -56,9 +58,8 @@ USUAL_METRICS = (
 def hyperparameters(settings: Mapping[str, Json], typed: Sequence[str]) -> dict[str, float | str]:
     """A number that is switched off is 0. Whatever else the command set is spelled out under `other`."""
     rest = [f"{key}={json.dumps(settings[key])}" for key in typed if key in settings.keys() - HPARAMS.keys()]
-    return {key: kind(settings.get(key) or kind()) for key, kind in HPARAMS.items()} | {
-        "other": " ".join(rest)
-    }
+    spelled = {"method": ",".join(settings.get("method", ())), "other": " ".join(rest)}
+    return {key: kind(settings.get(key) or kind()) for key, kind in HPARAMS.items()} | spelled
 
 
 def _dashboard_columns(metrics: Sequence[str]) -> Summary:

@@ -12,7 +12,7 @@ from experiments.core.lease import Lease
 from experiments.core.metrics import ExampleStatistics
 from experiments.core.pictures import Picture
 from experiments.models.parameters import values
-from experiments.runs import environment, training_rows
+from experiments.runs import environment, saved_code, training_rows
 from experiments.runs.checkpoints import Checkpoint
 from experiments.runs.folder import DECISIONS, USED_TOKENS, Run
 from experiments.runs.identity import Identity, comparable_settings, record_identity
@@ -90,6 +90,7 @@ class ChiefRunWriter(RunWriter):
             "trainable_parameters": learner.parameters.trainable_count,
         }
         run.write("result.json", result)
+        saved_code.save(run, config)
         record_identity(run, config, identity)
         self._events = EventWriter(run, state.step)
         used = hyperparameters(comparable_settings(config) | session.resolved_settings(), config.typed)

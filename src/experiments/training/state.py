@@ -18,6 +18,7 @@ class State:
     timed_features: int = 0  # trained on in `timed_seconds`, which leave out tracing and evaluation
     timed_seconds: float = 0.0
     unlogged: dict[str, float] = field(default_factory=dict)  # sums since the last point of the curve
+    from_callbacks: dict[str, float] = field(default_factory=dict)  # their latest numbers since that point
     unevaluated_loss: float = 0.0  # the training loss summed since the last evaluation
     curve: list[dict[str, float]] = field(default_factory=list)
     evaluations: list[dict[str, float]] = field(default_factory=list)

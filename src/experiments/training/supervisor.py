@@ -11,7 +11,7 @@ from experiments.core.errors import Interrupted, Pruned, RunFailed
 from experiments.core.metrics import describe_scores
 from experiments.inference.evaluation import Evaluation
 from experiments.runs.checkpoints import Checkpoint
-from experiments.training.callbacks import callback_list
+from experiments.training.callbacks import Callbacks
 from experiments.training.run_writer import RunWriter
 from experiments.training.session import Session
 from experiments.training.state import State
@@ -43,13 +43,15 @@ class Supervisor:
         self.stop_if_asked = stop
         self.step_sizes = step_sizes
         self.progress = Progress("Training", "steps", self.intervals.steps, state.step)
-        self.callbacks = callback_list(
+        self.callbacks = Callbacks(
             session.callbacks,
-            self.learner.parameters,
+            self.learner,
             session.step.optimizer,
             steps=self.intervals.steps,
             epochs=-(-self.intervals.steps // self.intervals.eval_every),
         )
+        if state.step and self.steps_left and self.callbacks.may_change_run:
+            log.warning("A checkpoint does not hold what callbacks remember, so they start afresh from here.")
         self.best_evaluation: Evaluation | None = None  # if this process made it
         self._time_left = TimeLeft(session)
         self._steps_per_loop = 1
@@ -71,7 +73,7 @@ class Supervisor:
         self._steps_in_loop = min(
             self.trainer.steps_per_loop or self._steps_per_loop, self.intervals.steps_until_due(step)
         )
-        self.callbacks.on_train_batch_begin(step)
+        self.callbacks.call("on_train_batch_begin", step, {})
         self._loop_began = time.perf_counter()
         return self._steps_in_loop
 
@@ -100,11 +102,10 @@ class Supervisor:
             max(1, int(SECONDS_PER_LOOP * steps / seconds))
         )
         self.progress.advance(steps, f"loss {totals['loss'] / steps:.4f}", self._time_left.after(state.step))
+        means = {name: total / steps for name, total in totals.items()}
+        state.from_callbacks |= self.callbacks.logged_by("on_train_batch_end", state.step - 1, means)
         if self.intervals.is_due(state.step, self.intervals.log_every):
             self._log_training()
-        self.callbacks.on_train_batch_end(
-            state.step - 1, {name: total / steps for name, total in totals.items()}
-        )
         self.evaluate_and_save()
 
     def evaluate_and_save(self) -> None:
@@ -133,6 +134,8 @@ class Supervisor:
                 f"Pruned at step {state.step}: {self.session.metric.name} is behind the finished "
                 "trials' median."
             )
+        if evaluates and self.steps_left:  # only now, so that the weights were saved as they were scored
+            self.callbacks.on_epoch_begin(len(state.evaluations))
 
     def save(self) -> None:
         def checkpoint() -> Checkpoint:
@@ -155,21 +158,37 @@ class Supervisor:
         figures["learning_rate"] = float(self.session.step.schedule(np.int64(state.step - 1)))
         if seconds:
             figures["examples_per_second"] = features * self.session.examples_per_feature / seconds
-        state.curve.append({"step": state.step, "loss": figures["loss"]})
-        self.writer.log(state.step, "train", figures)
+        added, state.from_callbacks = _beside(figures, state.from_callbacks), {}
+        state.curve.append({"step": state.step, "loss": figures["loss"], **added})
+        self.writer.log(state.step, "train", figures | added)
 
-    def _evaluate(self) -> None:
-        state, scorer, evaluation = self.state, self.learner.task.scorer, None
+    def _scores(self, may_stop: Callable[[], None]) -> tuple[dict[str, float], Evaluation | None]:
+        state = self.state
         steps = state.step - state.evaluated_step
         scores: dict[str, float] = {"train_loss": state.unevaluated_loss / steps} if steps else {}
-        if self.session.validation:
-            began = time.perf_counter()
-            with self.session.step.evaluating():
-                evaluation = self.learner.evaluate(self.session.validation, "Evaluating", self.stop_if_asked)
-            if state.evaluations:  # the first one also traces the model
-                self._time_left.evaluation_seconds = time.perf_counter() - began
-            scores |= {name: value for name, value in evaluation.scores.items() if isinstance(value, float)}
-            self.writer.log(state.step, "eval", evaluation.scores)
+        if not self.session.validation:
+            return scores, None
+        began = time.perf_counter()
+        with self.session.step.evaluating():
+            evaluation = self.learner.evaluate(self.session.validation, "Evaluating", may_stop)
+        if state.evaluations:  # the first one also traces the model
+            self._time_left.evaluation_seconds = time.perf_counter() - began
+        numbers = {name: value for name, value in evaluation.scores.items() if isinstance(value, float)}
+        return scores | numbers, evaluation
+
+    def _evaluate(self) -> None:
+        state, scorer = self.state, self.learner.task.scorer
+        self.callbacks.call("on_test_begin", {})
+        scores, evaluation = self._scores(self.stop_if_asked)
+        self.callbacks.call("on_test_end", {name: scores[name] for name in scores if name != "train_loss"})
+        logs = {"loss" if name == "train_loss" else f"val_{name}": value for name, value in scores.items()}
+        added, has_changed = self.callbacks.on_epoch_end(len(state.evaluations), logs)
+        if self.callbacks.may_change_run and self.learner.cluster.summed([has_changed])[0]:
+            # A score must be that of the weights that are saved. Stopping now would repeat the change.
+            scores, evaluation = self._scores(lambda: None)
+        added = _beside(scores, added)
+        self.writer.log(state.step, "eval", (evaluation.scores if evaluation else {}) | added)
+        if evaluation:
             self.writer.illustrate(state.step, "eval", scorer, evaluation.labelled, is_final=False)
         metric = self.session.metric
         is_best = metric.name in scores and state.record_score(metric, scores[metric.name], state.step)
@@ -178,18 +197,19 @@ class Supervisor:
         shown = describe_scores(scores, ["train_loss", "loss", *scorer.shown_metrics, metric.name])
         log.info("Step %d/%d: %s%s", state.step, self.intervals.steps, shown, " (best)" if is_best else "")
         state.unevaluated_loss = 0.0
-        state.evaluations.append({"step": state.step, **scores})
-        logs = {"loss" if name == "train_loss" else f"val_{name}": value for name, value in scores.items()}
-        self.callbacks.on_epoch_end(len(state.evaluations) - 1, logs)
+        state.evaluations.append({"step": state.step, **scores, **added})
         patience = self.trainer.patience
         out_of_patience = patience is not None and state.evaluations_without_gain >= patience
         if (self._callback_stops() or out_of_patience) and self.steps_left:
             state.stopped_early = True
             cause = f"no gain in {patience} evaluation(s)" if out_of_patience else "a callback asked for it"
             log.info("Stopping early: %s.", cause)
-        elif self.steps_left:
-            self.callbacks.on_epoch_begin(len(state.evaluations))
 
     def _not_finite(self, what: str) -> RunFailed:
         advice = ", or use trainer.precision=bfloat16" if self.learner.cluster.precision == "float16" else ""
         return RunFailed(f"{what}. No checkpoint was touched. Lower optimizer.lr{advice}.")
+
+
+def _beside(ours: dict[str, float], added: dict[str, float]) -> dict[str, float]:
+    """What callbacks logged, under names that replace none of our figures."""
+    return {f"callback_{name}" if name in (*ours, "step") else name: value for name, value in added.items()}

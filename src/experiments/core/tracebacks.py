@@ -1,0 +1,36 @@
+"""Finds the user's own lines in an error."""
+
+import re
+import traceback
+
+from experiments.core import source_code
+from experiments.core.errors import Stop
+
+# Frames are read from text, since that is how those of a traced graph and of a worker process arrive.
+FRAME = re.compile(r'^( *)File "(.+)", line (\d+)(?:, in (\S+))?.*\n?((?:\1 +\S.*\n?)*)', re.MULTILINE)
+GRAPH_PREAMBLE = re.compile(r"in user code:|Graph execution error:|Detected at node .*")
+
+
+def in_users_code(error: BaseException) -> str | None:
+    """The user's file and line, the error, and their frames that led there. None if they have no frame."""
+    frames: dict[str, str] = {}
+    for _, file, line, function, source in FRAME.findall("".join(traceback.format_exception(error))):
+        if source_code.is_users_file(file) and "__autograph_generated" not in file:
+            place = f"{file}, line {line}" + f", in {function}" * bool(function)
+            frames.pop(place, None)
+            frames[place] = source.strip().partition("\n")[0]
+    if not frames:
+        return None
+    said = error.msg if isinstance(error, SyntaxError) else GRAPH_PREAMBLE.sub("", FRAME.sub("", str(error)))
+    message = "\n".join(line.strip() for line in said.splitlines() if line.strip())
+    [(last, source), *callers] = reversed(frames.items())
+    lines = [f"{last}: {type(error).__name__}: {message}".removesuffix(": "), f"    {source}" * bool(source)]
+    return "\n".join(filter(None, lines + [f"  called from {place}" for place, _ in callers]))
+
+
+def summary(error: BaseException) -> str:
+    """What to tell a person of an error. It begins with their file and line, if it arose there."""
+    if not isinstance(error, Stop):
+        return in_users_code(error) or str(error)
+    cause = None if isinstance(error.__cause__, Stop) else error.__cause__
+    return "\n".join(filter(None, (cause and in_users_code(cause), str(error))))
