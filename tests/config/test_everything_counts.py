@@ -5,6 +5,7 @@ Other values are made from each field's type, so a new key or task needs no entr
 
 import dataclasses
 import functools
+import shutil
 import typing
 from contextlib import suppress
 from pathlib import Path
@@ -58,9 +59,14 @@ def paths(tmp_path_factory):
     (folder / "vocab.txt").write_text((encoder / "vocab.txt").read_text().replace("\na\nb\n", "\nb\na\n"))
     (folder / "book.xlsx").touch()
     files = {"table": "table.csv", "encoder": "encoder", "vocab": "vocab.txt", "workbook": "book.xlsx"}
-    write_toy_bert(folder / "other_encoder", layers=3, hidden=8, head=["LABEL_0"])
-    files["other_encoder"] = "other_encoder"
     return {kind: str(folder / name) for kind, name in files.items()}
+
+
+@pytest.fixture(scope="module")
+def teachers(toy, tmp_path_factory):
+    """Two runs with different weights."""
+    command = [*toy, f"output_dir={tmp_path_factory.mktemp('teachers')}", "trainer.steps=0"]
+    return [runner.run(composition.compose([*command, f"seed={seed}"])).run for seed in (1, 2)]
 
 
 def command_for(task, toy, text="data=sample trainer.steps=3"):
@@ -191,23 +197,38 @@ def test_a_key_changes_the_run_or_says_why_not_and_changes_nothing(task, toy, pa
 
 
 @pytest.mark.parametrize("method", names.built_in_modules("method._target_"))
-def test_each_key_of_a_method_changes_the_run(method, toy, paths):
+@pytest.mark.slow
+def test_each_key_of_a_method_changes_the_run(method, toy, teachers):
     plain, prefix = terms_of(command_for(WIDEST, toy)), f"method.{method}."
     inputs = [
-        f"{prefix}{setting.name}={paths['encoder']}"
+        f"{prefix}{setting.name}={teachers[0]}"
         for setting in method_settings.fields_of(names.locate(method, "method._target_"))
         if setting.default is dataclasses.MISSING
     ]
     config = command_for(WIDEST, toy, " ".join(["data=sample trainer.steps=3", f"method={method}", *inputs]))
     assert terms_of(config) != plain
     settings = [setting for setting in settings_of(config) if setting.key.startswith(prefix)]
-    bearing, _ = sort_out(config, settings, terms_of, lambda _: [paths["other_encoder"]])
+    bearing, _ = sort_out(config, settings, terms_of, lambda _: teachers[1:])
     assert bearing == {setting.key for setting in settings if setting.exemption in (None, INPUT)}
 
 
-def test_the_keys_that_only_some_commands_take_are_walked(toy, paths):
-    config = command_for(WIDEST, toy, "data=sample tuning=lora")
-    config = changed(config, "model.source", paths["other_encoder"])
+@pytest.mark.slow
+def test_a_teacher_counts_by_its_content_wherever_it_lies(toy, teachers, tmp_path):
+    def terms():
+        return terms_of(command_for(WIDEST, toy, f"data=sample method=distill method.distill.teacher={copy}"))
+
+    original = terms_of(
+        command_for(WIDEST, toy, f"data=sample method=distill method.distill.teacher={teachers[0]}")
+    )
+    copy = shutil.copytree(teachers[0], tmp_path / "copy")
+    (copy / "notes.txt").write_text("No part of the model.")
+    assert terms() == original
+    shutil.copytree(teachers[1], copy, dirs_exist_ok=True)
+    assert terms() != original
+
+
+def test_the_keys_that_only_some_commands_take_are_walked(toy, two_layers):
+    config = command_for(WIDEST, toy, f"data=sample tuning=lora {two_layers}")
     keys = {"model.keep_layers", "tuning.alpha", "tuning.targets"}
     settings = [setting for setting in settings_of(config) if setting.key in keys]
     assert sort_out(config, settings, terms_of, lambda _: [])[0] == keys

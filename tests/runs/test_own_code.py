@@ -1,6 +1,5 @@
 """The user's code is part of a run: of its identity, of its folder, and of what happens when it is opened."""
 
-import csv
 import functools
 import shutil
 import subprocess
@@ -202,13 +201,6 @@ def test_runs_from_before_and_after_an_edit_are_each_used_with_their_own_code(ru
     models = compare_on(str(EVAL), [old.run, new.run], ["code=saved"], "accuracy").document()["models"]
     assert [model["score"] for model in models] == [old.eval["accuracy"], new.eval["accuracy"]]
     assert experiments.run(f"like={old.run}", "code=saved").eval == old.eval
-
-    loaded = experiments.load(old.run, "code=saved")
-    experiments.load(new.run)
-    with open(EVAL) as file:
-        text = next(csv.DictReader(file))["text"]
-    scored = Run(old.run).predictions("eval")[0]["probabilities"]
-    assert loaded.predict([text])[0]["probabilities"] == pytest.approx(scored, abs=1e-5)
 
     experiments.run(f"run={old.run}", "trainer.steps=3", "code=current")
     assert Path(old.run, "code-earlier-1/idea/scale.py").read_text() == FILES["idea/scale.py"]

@@ -18,7 +18,6 @@ from experiments.commands.catalogue import CONFIG_MODULE
 from experiments.commands.command import Command
 from experiments.commands.hydra_errors import short_errors
 from experiments.commands.overrides import key_of, protect
-from experiments.config.roles import Spelling, settings_of
 from experiments.config.schema import Config, replacements
 from experiments.config.validation import validate
 from experiments.core import imports, storage
@@ -72,12 +71,6 @@ def to_config(composed: DictConfig, hydra_node: HydraConf) -> Config:
         values["model"]["source"] = absolute_source(source)
     _follow_implications(values, given)
     config = validate(values)
-    for setting in settings_of(config):
-        if setting.key.startswith("method.") and setting.strings(Spelling.PATH_OR_NAME):
-            _, method, name = setting.key.split(".")
-            if isinstance(setting.value, str):
-                values["method"][method][name] = absolute_source(setting.value)
-                config = validate(values)
     if config.method and config.needs.plans_run:
         from experiments.training.method_choice import check_methods
 

@@ -244,9 +244,9 @@ class TuningConfig(Section):
     """The standard deviation of their first weights."""
     freeze_layers: Added[Annotated[int, Field(ge=0, strict=True)] | None] = None
     """The embeddings and so many of the lowest layers are not trained."""
-    alpha: Added[Positive | None] = None
+    alpha: Fixed[Added[Positive | None]] = None
     """LoRA's update is scaled by this over its rank. By default it equals the rank."""
-    targets: Added[Annotated[tuple[LoraTarget, ...], Field(min_length=1)] | None] = None
+    targets: Fixed[Added[Annotated[tuple[LoraTarget, ...], Field(min_length=1)] | None]] = None
     """The layers that get LoRA, as a list. By default they are query and value."""
 
     def neutral_values(self) -> JsonObject:

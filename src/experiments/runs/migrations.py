@@ -145,7 +145,7 @@ def _with_users_code(stored: JsonObject) -> JsonObject:
         settings[CALLBACKS] = callbacks
     of_groups = {key: value for key, value in targets.items() if not key.startswith("method.")}
     config |= replaced_options(config, of_groups, stored["typed"])
-    return stored | {"users_modules": modules}
+    return stored | {"users_modules": list(dict.fromkeys(modules))}
 
 
 def _keeping(identity: JsonObject, values: JsonObject) -> JsonObject:

@@ -12,7 +12,7 @@ from experiments.core.lease import Lease
 from experiments.core.metrics import ExampleStatistics
 from experiments.core.pictures import Picture
 from experiments.models.parameters import values
-from experiments.runs import environment, saved_code, training_rows
+from experiments.runs import environment, saved_code
 from experiments.runs.checkpoints import Checkpoint
 from experiments.runs.folder import DECISIONS, USED_TOKENS, Run
 from experiments.runs.identity import Identity, comparable_settings, record_identity
@@ -67,14 +67,10 @@ class ChiefRunWriter(RunWriter):
         learner = session.learner
         config = learner.config
         if not run.exists():
-            train, source = session.prepared.get("train"), config.model.source
-            digests = train.digests if train else np.zeros(0, np.int64)
-            texts = training_rows.assets_for(digests, Run(source) if source else None)
+            assets = {**learner.task.model.assets, **assets}
             if learner.parameters.is_split:
-                texts[USED_TOKENS] = np.asarray(learner.parameters.used_tokens, "<i8").tobytes()
-            run.write_model(
-                {**learner.task.model.assets, **assets, **texts}, values(learner.parameters.frozen)
-            )
+                assets[USED_TOKENS] = np.asarray(learner.parameters.used_tokens, "<i8").tobytes()
+            run.write_model(assets, values(learner.parameters.frozen))
         backbone = learner.task.serving and learner.task.serving.backbone
         origin = {"model_revision": backbone.revision if backbone else None}
         environment.record(run, identity, learner.cluster.describe() | origin)
