@@ -162,6 +162,39 @@ def test_what_would_go_wrong_in_silence_is_refused(run, methods, overrides, mess
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize("head", ["Everything", "Normalized"])
+def test_a_run_is_resumed_exactly_by_the_other_loop_and_exported(run, methods, tmp_path, head):
+    common = f"task.head=user_layers.{head} method=[projected,ema] method.projected.rate=0.2 {SHORT}"
+    common += " schedule=constant schedule.warmup_steps=0"
+    whole = run(common, "export=true", "export_format=onnx", config_dir=methods)
+    elsewhere = f"output_dir={tmp_path / 'resumed'}"
+    half = run(common.replace("steps=4", "steps=2"), elsewhere, config_dir=methods)
+    early = last_weights(half)
+    resumed = experiments.run(f"run={half.run}", "trainer.steps=4", "trainer.loop=fit", config_dir=methods)
+    assert resumed.run == half.run and largest_gap(last_weights(whole), last_weights(resumed)) == 0
+    unchanged = {name for name, value in last_weights(whole).items() if (value == early[name]).all()}
+    assert {name for name in unchanged if name.startswith(("head/", "method/"))} == (
+        {"head/keras/fixed/kernel", "head/keras/fixed/bias"} if head == "Everything" else set()
+    )
+    experiments.run("mode=export", f"run={whole.run}", "export_format=saved_model")  # it checks itself
+    for stored in (whole.run, f"{whole.run}/export/onnx"):
+        again = experiments.run("mode=eval", f"run={stored}", "trainer.precision=float32")
+        assert again.eval["loss"] == pytest.approx(whole.eval["loss"], abs=1e-5)
+
+
+@pytest.mark.heavy
+def test_replicas_parts_and_xla_train_the_layers_of_heads_and_methods_alike(run, toy, methods, tmp_path):
+    common = f"task.head=user_layers.Plain method=projected model.dropout=0 optimizer.epsilon=1e-3 {SHORT}"
+    common += " optimizer.weight_decay=1.0"
+    alone = last_weights(run(common, config_dir=methods))
+    assert {"method/projected/guess/kernel", "method/projected/project/layer_with_weights-0/bias"} < {*alone}
+    (tmp_path / "split").mkdir()
+    split = f"--config-dir {methods} {common} strategy.cpu_replicas=2 trainer.accumulate=2 trainer.xla=true"
+    run_command(*split.split(), *toy, cwd=tmp_path / "split", env={"PYTHONPATH": str(HERE)})
+    assert largest_gap(alone, last_weights(only_run(tmp_path / "split"))) < 2e-5
+
+
+@pytest.mark.heavy
 def test_layers_train_in_bfloat16_on_two_replicas_and_open_on_one(toy, tmp_path):
     words = [toy[0], EVERYTHING, *SHORT.split(), "trainer.precision=bfloat16", "strategy.cpu_replicas=2"]
     run_command(*words, "trainer.loop=fit", cwd=tmp_path, env={"PYTHONPATH": str(HERE)})

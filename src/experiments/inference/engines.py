@@ -103,7 +103,7 @@ class TensorFlowEngine:
         from experiments.core.backend import tf
 
         specs = {name: tf.TensorSpec([None, None], tf.int32) for name in INPUTS.values()}
-        serve = tf.function(self.built.model.serve, autograph=False).get_concrete_function(**specs)
+        serve = tf.function(self.built.serve, autograph=False).get_concrete_function(**specs)
         return PaddedRunner(
             self._fitted,
             lambda padded: logits_in({name: tensor.numpy() for name, tensor in serve(**padded).items()}),

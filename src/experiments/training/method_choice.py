@@ -21,7 +21,8 @@ def check_methods(config: Config) -> None:
 
 
 def uses_unlabelled(config: Config) -> bool:
-    return any(method.uses_unlabelled for method in methods_of(config).values())
+    """Makes no instance, whose Keras layers would start TensorFlow before the devices are set up."""
+    return any(locate(settings._target_, KEY).uses_unlabelled for settings in config.method.values())
 
 
 def methods_of(config: Config) -> dict[str, Method]:

@@ -1,15 +1,17 @@
 """A step's loss and its gradients, summed over parts and replicas, with whatever the methods add."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from experiments.core.backend import Tensor, Variable, no_autograph, tf
 from experiments.core.errors import UserError, listing
 from experiments.devices.cluster import Cluster
 from experiments.features.pipeline import Batch
 from experiments.kernels import onednn
+from experiments.kernels.dropout import Dropout
 from experiments.tasks.protocols import Model
 from experiments.training.applied_methods import AppliedMethods, Figures
-from experiments.training.passes import Pass, Passes, Step, WholeStep, with_gold_only
+from experiments.training.passes import SEEDS_PER_PASS, Pass, Passes, Step, WholeStep, with_gold_only
 
 DRAWS_PER_PART = 1024  # each forward pass gets so many seeds for its dropout masks
 PULLS = "vector_gradients"  # in a batch: the gradient of the methods' step losses by each example's vector
@@ -41,7 +43,7 @@ class Objective:
         replica, shared = context.replica_id_in_sync_group, None
         if self._is_split and self._methods.with_hook("step_loss"):
             shared, pulls = self._over_all_parts(batch)
-            batch = batch | {PULLS: pulls}
+            batch = batch | pulls
         figures, gradients = self._gradients(batch, replica, number, scale)
         if context.num_replicas_in_sync > 1:
             figures, *gradients = context.all_reduce("SUM", [figures, *map(tf.convert_to_tensor, gradients)])
@@ -96,23 +98,28 @@ class Objective:
 
         for name in self._model.logged:
             figures.add(name, mean(first.figures[name]))
-        for name, method in self._methods.with_hook("loss").items():
+        for index, (name, method) in enumerate(self._methods.with_hook("loss").items()):
             step = Step(
                 number, self._variables, self._methods.states[name], figures.logger(name, mean), passes
             )
-            figures.add("loss", mean(_for_each_example(method.loss(step, first), name)))
+            with _layers_dropout(passes.seed, 2 + index):
+                figures.add("loss", mean(_for_each_example(method.loss(step, first), name)))
         if PULLS in part:  # by the chain rule, this term has the gradient of the step losses
-            return figures["loss"] + tf.reduce_sum(first.vectors * part[PULLS]), figures.stacked()
+            pulled = {PULLS: first.vectors} | {PULLS + name: value for name, value in self._variables.items()}
+            terms = [tf.reduce_sum(value * part[key]) for key, value in pulled.items() if key in part]
+            return figures["loss"] + tf.add_n(terms), figures.stacked()
         if self._methods.with_hook("step_loss"):
             weights = with_gold_only(part["weights"], part)
-            self._add_step_losses(figures, first.vectors, _classes(first), weights)
+            self._add_step_losses(figures, first.vectors, _classes(first), weights, part["seed"])
         return figures["loss"], figures.stacked()
 
-    def _add_step_losses(self, figures: Figures, vectors: Tensor, classes: Tensor, weights: Tensor) -> None:
-        for name, method in self._methods.with_hook("step_loss").items():
-            figures.add(
-                "loss", method.step_loss(WholeStep(vectors, classes, weights > 0, figures.logger(name)))
-            )
+    def _add_step_losses(
+        self, figures: Figures, vectors: Tensor, classes: Tensor, weights: Tensor, seed: Tensor
+    ) -> None:
+        with _layers_dropout(tf.stack([seed, 0]), 1):  # the same in every replica
+            for name, method in self._methods.with_hook("step_loss").items():
+                step = WholeStep(vectors, classes, weights > 0, figures.logger(name))
+                figures.add("loss", method.step_loss(step))
 
     @no_autograph
     def vectors(self, batch: Batch, replica: Tensor) -> list[Tensor]:
@@ -127,8 +134,8 @@ class Objective:
             of_part, tf.range(self._parts), fn_output_signature=[tf.float32, tf.int32], parallel_iterations=1
         )
 
-    def _over_all_parts(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The step losses' figures, and their gradient by this replica's vectors.
+    def _over_all_parts(self, batch: Batch) -> tuple[Tensor, Batch]:
+        """The step losses' figures, and their gradients by this replica's vectors and the methods' layers.
 
         The vectors come from a pass of their own, so that only one part's activations are ever held.
         """
@@ -144,12 +151,21 @@ class Objective:
         vectors, classes, weights, counts = context.all_gather([*rows, count[None]], axis=0)
         with tf.GradientTape() as tape:
             tape.watch(vectors)
-            self._add_step_losses(figures, vectors, classes, weights)
+            self._add_step_losses(figures, vectors, classes, weights, batch["seed"][0])
+        by_vectors, by_weights = tape.gradient(figures["loss"], (vectors, dict(self._variables)))
         start = tf.gather(tf.cumsum(counts, exclusive=True), replica)
-        pulls = tf.gather(
-            tf.convert_to_tensor(tape.gradient(figures["loss"], vectors)), start + tf.range(count)
-        )
-        return figures.stacked(), tf.reshape(pulls, tf.shape(local))
+        ours = tf.gather(tf.convert_to_tensor(by_vectors), start + tf.range(count))
+        share = 1 / (self._parts * context.num_replicas_in_sync)  # every part adds the same
+        return figures.stacked(), {PULLS: tf.reshape(ours, tf.shape(local))} | {
+            PULLS + name: tf.stack([share * tf.convert_to_tensor(gradient)] * self._parts)
+            for name, gradient in by_weights.items()
+            if gradient is not None
+        }
+
+
+def _layers_dropout(seed: Tensor, number: int) -> AbstractContextManager[None]:
+    """For a method's Keras layers. Its seeds lie below those of all passes."""
+    return Dropout(seed - tf.constant([0, number * SEEDS_PER_PASS])).as_current()
 
 
 def _classes(first: Pass) -> Tensor:

@@ -35,7 +35,7 @@ class Pass:
         self._tape, self._added = tape, added
         self._embeddings: tuple[Tensor, Packing] | None = None
         self._output: tuple[Tensor, Packing, bool] | None = None
-        with taps.tapped_by(self):
+        with taps.tapped_by(self), dropout.as_current():
             self.figures = model.losses(batch, dropout)
         if HAS_GOLD.name in batch:
             self.figures |= {name: with_gold_only(self.figures[name], batch) for name in model.logged}
@@ -104,13 +104,13 @@ class Passes:
     """Runs the forward passes over one part of a step. Each has dropout of its own."""
 
     def __init__(self, model: Model, batch: Batch, seed: Tensor, pooled: bool, tape: tf.GradientTape) -> None:
-        self.batch = batch
-        self._model, self._seed, self._pooled, self._tape = model, seed, pooled, tape
+        self.batch, self.seed = batch, seed
+        self._model, self._pooled, self._tape = model, pooled, tape
         self._count = 0
 
     def next_seed(self) -> Tensor:
         self._count += 1
-        return self._seed + tf.constant([0, (self._count - 1) * SEEDS_PER_PASS])
+        return self.seed + tf.constant([0, (self._count - 1) * SEEDS_PER_PASS])
 
     def forward(self, added: Tensor | None = None, dropout: bool = True) -> Pass:
         from experiments.kernels.dropout import Dropout

@@ -34,7 +34,7 @@ class Session:
         trainer = config.trainer if train else dataclasses.replace(config.trainer, steps=0)
         self.intervals = Intervals.of(trainer, steps_per_epoch, learner.cluster.device == "TPU")
         self.length = Length(max(1, self.intervals.steps), steps_per_epoch)
-        self.step = learner.train_step(self.length)
+        self.step = learner.train_step(self.length, train.layout if train else None)
         self.callbacks = make_callbacks(config)
 
     def plan(self, first_step: int, replicas: int, static: bool = False) -> Plan:
