@@ -125,6 +125,8 @@ class Reader:
         small = ["model.layers=1", "model.hidden_size=16"] if "recipe=multi30k" in arguments else self.toy
         if "recipe=nq_cpu" in arguments:
             small = [*small, f"task.ranker={write_toy_bert(Path('ranker').resolve(), head=['LABEL_0'])}"]
+        if any(argument.startswith("model.keep_layers") for argument in arguments):
+            small = [*small, "model.keep_layers=1"]
         return [*arguments, *small, *(["trainer.steps=1"] if "trainer.epochs=0" not in arguments else [])]
 
 

@@ -67,7 +67,7 @@ class Planner:
 
     def _prepare(self, config: Config) -> tuple[FittedTask, Mapping[str, Features]]:
         checked = config.trainer.trains, config.trainer.metric, config.trainer.patience
-        key = repr([config.task, config.data, config.model, config.tuning, checked])
+        key = repr([config.task, config.data, config.model, config.tuning, list(config.method), checked])
         if key not in self._prepared:
             task = make_task(config)
             self._prepared[key] = prepare_training(task, task.dataset.for_training())
