@@ -68,7 +68,7 @@ def test_files_are_whole_and_need_no_access_to_the_bucket_itself(client, bucket)
 
 PREPARATION = """
 from experiments.features import preparation
-from experiments.datasets.examples import Encoded
+from experiments.features.encoded import Encoded
 from experiments.features.layout import Layout
 
 sharder = preparation.Sharder(lambda numbers: [Encoded([{"tokens": numbers}])], Layout(), shard_size=1)

@@ -136,7 +136,8 @@ def test_contrastive(toy, parts):
 
 
 def test_ema_keeps_and_scores_the_average_and_leaves_training_alone(run):
-    common = "trainer.steps=4 trainer.checkpoint_every=1 trainer.keep_checkpoints=9 optimizer.lr=0.02 schedule.warmup_steps=1"
+    common = "trainer.steps=4 trainer.checkpoint_every=1 trainer.keep_checkpoints=9"
+    common += " optimizer.lr=0.02 schedule.warmup_steps=1"
     plain, averaged = Run(run(common).run), run(common, "method=ema", "method.ema.decay=0.3")
     mean = last_weights(run("trainer.steps=0"))
     for step in range(1, 5):

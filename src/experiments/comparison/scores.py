@@ -83,7 +83,7 @@ def by_data_set(records: Sequence[Record], metric: str | None) -> dict[tuple[str
         if not (score := score_of(runs, metric, is_complete=len(runs) == (first.folds or 1))):
             log.warning("Left out %s, which has no metric %s.", first.run.path, metric)
             continue
-        task = _task_name(first.config, first.config.get(TASK_OPTION, first.config["task"]))
+        task = _task_name(first.config, first.config.get(TASK_OPTION) or first.config["task"])
         split = f"{first.folds} folds" if first.folds else score.split
         alike[task, split, score.metric, score.data].append(score)
     if metric and not alike:

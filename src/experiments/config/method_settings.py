@@ -45,7 +45,7 @@ def _schema_of(method: Any) -> type:
             field.name,
             hints[field.name],
             dataclasses.field(default=field.default, default_factory=field.default_factory),
-        )  # type: ignore[call-overload]
+        )
         for field in fields_of(method)
     )
 

@@ -33,4 +33,4 @@ def summary(error: BaseException) -> str:
     if not isinstance(error, Stop):
         return in_users_code(error) or str(error)
     cause = None if isinstance(error.__cause__, Stop) else error.__cause__
-    return "\n".join(filter(None, (cause and in_users_code(cause), str(error))))
+    return "\n".join(filter(None, (in_users_code(cause) if cause else None, str(error))))

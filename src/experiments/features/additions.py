@@ -11,8 +11,9 @@ from experiments.core import fingerprints, source_code, storage
 from experiments.core.console import Progress, log
 from experiments.core.json_values import Json
 from experiments.datasets.dataset import Dataset
-from experiments.datasets.examples import Encoded, Keyed, Skipped, Split
+from experiments.datasets.examples import Keyed, Skipped, Split
 from experiments.features import cache, preparation
+from experiments.features.encoded import Encoded
 from experiments.features.features import UNLABELLED_KEY, Features
 from experiments.features.featurizer import Featurizer, encoded_chunks
 from experiments.features.layout import HAS_GOLD, Feature, Field

@@ -11,7 +11,7 @@ class Choices(NamedTuple):
     logits: Tensor  # [examples, distributions, choices]
     weights: Tensor  # [examples, distributions]: what each counts in its example's loss
 
-    def divergence(self, other: "Choices", temperature: float = 1.0) -> Tensor:
+    def divergence(self, other: "Choices | Means", temperature: float = 1.0) -> Tensor:
         """KL(self || other) for each example."""
         ours, theirs = (tf.nn.log_softmax(logits / temperature) for logits in (self.logits, other.logits))
         return tf.reduce_sum(tf.reduce_sum(tf.exp(ours) * (ours - theirs), axis=2) * self.weights, axis=1)
@@ -22,5 +22,5 @@ class Means(NamedTuple):
 
     logits: Tensor  # [examples, scores]
 
-    def divergence(self, other: "Means", temperature: float = 1.0) -> Tensor:
+    def divergence(self, other: "Choices | Means", temperature: float = 1.0) -> Tensor:
         return tf.reduce_sum(tf.square(self.logits - other.logits), axis=1)

@@ -9,7 +9,8 @@ import numpy as np
 
 from experiments.core.errors import UserError, listing
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import GIVEN, Encoded
+from experiments.datasets.examples import GIVEN
+from experiments.features.encoded import Encoded
 from experiments.features.layout import Feature, Field
 from experiments.models.backbone import Backbone, TrainedHead
 from experiments.tasks.nq.featurizer import AnswerType

@@ -10,9 +10,10 @@ from experiments.core import fingerprints, source_code, storage
 from experiments.core.console import Progress, speed_text
 from experiments.core.json_values import Json, JsonObject
 from experiments.core.metrics import describe_scores
-from experiments.datasets.examples import Encoded, Split
+from experiments.datasets.examples import Split
 from experiments.features import cache
 from experiments.features.additions import AddedFields
+from experiments.features.encoded import Encoded
 from experiments.features.featurizer import encoded_chunks
 from experiments.features.layout import Feature
 from experiments.inference.evaluation import Evaluation

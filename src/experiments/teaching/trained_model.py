@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 from hydra.core.global_hydra import GlobalHydra
 from pydantic import AfterValidator
@@ -31,7 +31,7 @@ ModelSource = Input[Annotated[Source, AfterValidator(absolute_source)]]
 class OpenedModel:
     """It runs in float32 on one local device, whatever the strategy of the run beside it."""
 
-    def __init__(self, source: str, cache: str, checkpoint: str | int = "best") -> None:
+    def __init__(self, source: str, cache: str, checkpoint: Literal["best"] | int = "best") -> None:
         self.source, run = source, open_run(source)
         if run.exists():
             config = dataclasses.replace(run.config(), run=source, checkpoint=checkpoint)

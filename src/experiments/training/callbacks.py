@@ -6,7 +6,7 @@ A "batch" is one call to the device, of several steps, and an "epoch" ends at ea
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from experiments.core.tensors import checksum
 from experiments.models.parameters import values
 from experiments.training.learner import Learner
 
-Callback = keras.callbacks.Callback
+Callback: TypeAlias = keras.callbacks.Callback
 
 SETS_RATE = (
     "changes the optimizer, whose rate must follow from the step so that a run can be resumed. "

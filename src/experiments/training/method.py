@@ -63,9 +63,7 @@ class Method:
     """
 
     needs: ClassVar[tuple[str, ...]] = ()  # of `NEEDS`. A task that lacks one is refused
-    uses_unlabelled: ClassVar[bool] = (
-        False  # whether steps take `data.unlabelled` too, with no usual loss
-    )
+    uses_unlabelled: ClassVar[bool] = False  # whether steps take `data.unlabelled` too, with no usual loss
 
     def prepare(self, setup: RunSetup) -> Additions:
         """Called before training, and again whenever the run is resumed."""

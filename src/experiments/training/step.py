@@ -1,6 +1,7 @@
 """The training step, written once for both loops and every strategy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,20 @@ from experiments.config.schema import Config
 from experiments.core.backend import Tensor, Variable, no_autograph, tf
 from experiments.devices.cluster import Cluster
 from experiments.features.pipeline import Batch
-from experiments.models.parameters import Parameters, Role
+from experiments.models import adoption, purity
+from experiments.models.parameters import Parameters, Role, values
 from experiments.tasks.protocols import Model
 from experiments.training import rates
+from experiments.training.applied_methods import AppliedMethods, Figures
+from experiments.training.method import Method, Tensors
+from experiments.training.objective import Objective, scaled
 from experiments.training.optimizers import make_optimizer
+from experiments.training.passes import Update
 from experiments.training.rates import RateTable
 from experiments.training.schedules import Length
 
 # isort: split
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-
 from official.modeling import performance
-
-from experiments.models import adoption, purity
-from experiments.models.parameters import values
-from experiments.training.applied_methods import AppliedMethods, Figures
-from experiments.training.method import Method, Tensors
-from experiments.training.objective import Objective, scaled
-from experiments.training.passes import Update
 
 TRAINED = "trained/"  # in a checkpoint's optimizer state: the weights in training, where others are evaluated
 
