@@ -22,6 +22,7 @@ SINCE_1 = ["finished", "interrupted", "lora", "nq", "translation", "mood", "own_
 SINCE_2 = ["quick", "thresholds", "tagger"]
 HELD_OUT = ["grouped", "nq_table", "nq_table_interrupted", "squad_table"]
 SINCE_3 = ["few_labels", "ranked", "capitals", *HELD_OUT]
+ADDED_SINCE_3 = ("start_in_long", "end_in_long")  # to predictions and to scores
 STORED = [
     *((1, name) for name in SINCE_1),
     *((2, name) for name in ("finished", "interrupted", *SINCE_2)),
@@ -41,6 +42,10 @@ def leaves(value):
     return [leaf for item in value for leaf in leaves(item)] if isinstance(value, list) else [value]
 
 
+def without_added(fields):
+    return {name: value for name, value in fields.items() if name not in ADDED_SINCE_3}
+
+
 def same_as(expected):
     return pytest.approx(leaves(expected), abs=1e-4)
 
@@ -56,7 +61,7 @@ def last_weights(folder):
 
 def predictions_of(folder, test):
     experiments.run("mode=predict", f"run={folder}", f"data.test={test}", "output=again.jsonl")
-    return leaves(jsonl("again.jsonl"))
+    return leaves([without_added(prediction) for prediction in jsonl("again.jsonl")])
 
 
 def scored_ids(folder):

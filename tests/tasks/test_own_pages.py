@@ -18,9 +18,10 @@ from experiments import UserError
 from experiments.runs.folder import Run
 from experiments.tasks.nq import blocks, own_pages, ranker
 from experiments.tasks.nq.ranker import Ranker
+from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import ANYWHERE, Question
 
-from support import jsonl, run_script
+from support import jsonl, run_script, task_for
 from toy_models import write_toy_bert
 
 PAGE = """\
@@ -196,6 +197,30 @@ def test_answers_are_found_in_what_a_reader_sees(answer, start, candidate, words
     )
     [short] = gold["short_answers"]
     assert " ".join(page.tokens[short["start_token"] : short["end_token"]]) == words
+
+
+def pointing_outputs(encoded):
+    """The outputs of a model that is sure of each window's targets."""
+    sizes = {"start": 512, "end": 512, "type": 5}
+    return [
+        windows.from_logits(
+            {
+                f"{head}_logits": 10.0 * (np.arange(size) == target)
+                for (head, size), target in zip(sizes.items(), feature["targets"], strict=True)
+            },
+            feature,
+        )
+        for feature in encoded.features
+    ]
+
+
+def test_an_answer_says_which_occurrence_in_its_paragraph_it_is(toy):
+    source = "<p>😀 Not <i>Oslo</i> &amp; Co, but made in <b>Os</b>lo.</p>"
+    fitted = task_for(*toy, "task=nq").load(None)
+    encoded = fitted.featurizer.of_page(page_for(source, [("Oslo", source.index("Os<"))]), is_train=False)
+    answer = fitted.scorer.decode(encoded.metadata, pointing_outputs(encoded))
+    text, start, end = (answer[key] for key in ("long_answer_text", "start_in_long", "end_in_long"))
+    assert (text[:start], text[start:end]) == ("😀 Not Oslo & Co, but made in ", "Oslo")
 
 
 def write_questions(path):

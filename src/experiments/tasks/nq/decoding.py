@@ -20,7 +20,7 @@ NO_ANSWER: JsonObject = {
     "has_answer": False,
     "answer_type": AnswerType.UNKNOWN.name,
     **dict.fromkeys(("short_answer_text", "long_answer_text"), ""),
-    **dict.fromkeys(("start", "end", "long_start", "long_end")),
+    **dict.fromkeys(("start", "end", "long_start", "long_end", "start_in_long", "end_in_long")),
 }
 
 
@@ -119,10 +119,12 @@ def _on_users_page(
 ) -> JsonObject:
     """The answer in the page's spelling. Each word has its place in the text, then that in the source."""
     start, end, short = long_start, long_end, answer["short_answer_text"]
+    start_in_long = end_in_long = None
     for span in answer["short_answers"]:
         offset = answer["long_answer"]["start_token"] + 1
         first, last = words[span["start_token"] - offset], words[span["end_token"] - 1 - offset]
-        start, end, short = first[2], last[3], text[first[0] : last[1]]
+        start, end, start_in_long, end_in_long = first[2], last[3], first[0], last[1]
+        short = text[start_in_long:end_in_long]
     probability = windows.probability(best.outputs, *map(best.window.position, best.span[:2]))
     fields = {
         "has_answer": True,
@@ -133,6 +135,8 @@ def _on_users_page(
         "end": end,
         "long_start": long_start,
         "long_end": long_end,
+        "start_in_long": start_in_long,
+        "end_in_long": end_in_long,
         "probability": probability,
         "confidence": probability,
     }

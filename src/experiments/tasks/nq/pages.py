@@ -49,6 +49,8 @@ class PageAnswer(Annotation, total=False):
     end: int | None
     long_start: int | None
     long_end: int | None
+    start_in_long: int | None  # of the short answer in `long_answer_text`, where the tags are gone
+    end_in_long: int | None
     probability: float
     confidence: float
     gold_texts: list[str]
