@@ -166,7 +166,7 @@ def test_two_processes_may_fill_one_cache(toy, tmp_path, data):
         "cache_dir=cache",
     ]
     for process in [start_command(*arguments, cwd=tmp_path) for _ in range(2)]:
-        assert "train: 67,349 examples" in finish(process).stderr
+        assert "67,349 rows of " in finish(process).stderr
     assert len(list(tmp_path.glob("cache/features/*/done"))) == 2
 
 

@@ -249,7 +249,7 @@ def test_a_messy_table_from_training_to_scoring(run, tmp_path, monkeypatch, capf
         "skipped 1 rows without text",
         "line 125",
         "held out, none trained on",
-        "classes: NA 40.0%",
+        "in train: NA (54), ",
         "median",
         "truncated",
     ):

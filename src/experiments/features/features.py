@@ -22,7 +22,7 @@ from experiments.core.fingerprints import Damaged
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Skipped
 from experiments.features.encoded import Encoded
-from experiments.features.layout import Layout
+from experiments.features.layout import Feature, Layout
 from experiments.features.tally import Tally
 
 UNLABELLED_KEY = -(2**62)  # of every row from `data.unlabelled` among the training features
@@ -184,6 +184,16 @@ class Features:
         return np.array(
             [np.frombuffer(each, fields[index].dtype, fields[index].size, 4 * start) for each in records]
         )
+
+    def first(self, count: int) -> list[Feature]:
+        """At most so many of the first features. They are read without TensorFlow."""
+        shard = next(number for number, size in enumerate(self.shard_sizes) if size)
+        features: list[Feature] = []
+        with storage.open_binary(self.shard_files()[shard]) as file:
+            for _ in range(min(count, self.shard_sizes[shard])):
+                length = int.from_bytes(file.read(12)[:8], "little")  # a checksum follows it, and the record
+                features.append(self.layout.feature(file.read(length + 4)))
+        return features
 
     def token_ids(self) -> np.ndarray:
         """The different ones, in rising order. The padding's 0 is always among them."""

@@ -9,7 +9,7 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import Json
 from experiments.datasets.examples import Keyed, Skipped, Split
 from experiments.features.encoded import Encoded
-from experiments.features.layout import Layout
+from experiments.features.layout import Feature, Layout
 
 E = TypeVar("E")  # an example
 SHARD_SIZE = 4096  # examples
@@ -45,6 +45,12 @@ class Paced(Protocol):
 class Augmenting(Protocol):
     def added_examples(self) -> Sequence[Any]:
         """Synthetic examples to append to the training split."""
+
+
+@runtime_checkable
+class Legible(Protocol):
+    def spell_out(self, feature: Feature) -> tuple[str, str]:
+        """A feature's tokens as text, and its target in words. That is empty if it has nothing to find."""
 
 
 def shard_size_of(featurizer: Featurizer[E]) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -73,3 +73,18 @@ class Layout:
                 *map(numbers, self.token_fields),
             ]
         )
+
+    def feature(self, record: bytes) -> dict[str, list[Any]]:
+        """The feature that a record holds."""
+        lengths = np.frombuffer(record, np.int32, len(self.sequences)).tolist()
+        sizes = dict(zip(self.sequences, lengths, strict=True))
+        parts = [
+            *self.fixed_fields,
+            *(Field(name, size=size) for name, size in sizes.items()),
+            *(Field(field.name, field.dtype, field.size * sizes["tokens"]) for field in self.token_fields),
+        ]
+        feature, start = {}, len(self.sequences)
+        for part in parts:
+            feature[part.name] = np.frombuffer(record, part.dtype, part.size, 4 * start).tolist()
+            start += part.size
+        return feature

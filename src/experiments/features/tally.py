@@ -47,20 +47,19 @@ class Tally:
     def example_lengths(self) -> np.ndarray:
         return np.repeat(np.array(list(self.lengths), int), list(self.lengths.values()))
 
-    def describe(self, name: str, features: int | None = None) -> None:
+    def summary(self, features: int | None = None) -> str:
+        """The examples' lengths, and how many were truncated or got another warning."""
         examples = self.lengths.total()
-        windows = f" in {features:,} windows" if features not in (None, examples) else ""
-        median, p90, p99, longest = np.percentile(self.example_lengths, [50, 90, 99, 100], method="nearest")
+        windows = f"{features:,} windows; " if features not in (None, examples) else ""
+        median, longest = np.percentile(self.example_lengths, [50, 100], method="nearest")
         counted = ({"truncated": 0} | self.warnings).items()
-        log.info(
-            f"{name}: {examples:,} examples{windows}; "
-            f"tokens: median {median}, 90% {p90}, 99% {p99}, longest {longest}; "
-            + ", ".join(f"{count:,} ({count / examples:.1%}) {warning}" for warning, count in counted)
+        return f"{windows}median {median:,} tokens, longest {longest:,}; " + ", ".join(
+            f"{count:,} ({count / examples:.1%}) {warning}" if count else f"none {warning}"
+            for warning, count in counted
         )
-        if self.classes:
-            shares = [f"{label} {count / examples:.1%}" for label, count in self.classes.most_common(10)]
-            rest = f" and {len(self.classes) - 10} more" if len(self.classes) > 10 else ""
-            log.info("  classes: %s%s", ", ".join(shares), rest)
+
+    def describe(self, name: str, features: int | None = None) -> None:
+        log.info(f"{name}: {self.lengths.total():,} rows; {self.summary(features)}")
         self.warn(name)
 
     def warn(self, name: str) -> None:

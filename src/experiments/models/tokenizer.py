@@ -23,6 +23,8 @@ MAX_REMEMBERED_WORDS = 300_000
 NORMALIZER_FIELD = 3  # of SentencePiece's ModelProto
 RULES_FIELD = 2  # of its NormalizerSpec
 _PROBE = "The A café, Zoë's 北京人 ﬁne\tand unbelievably  SPACED!"
+# Byte-level BPE spells these with the characters from 256 on, and every other byte as Latin-1 does.
+_INVISIBLE_BYTES = [*range(33), *range(127, 161), 173]
 
 
 def _special_tokens(vocabulary: dict[str, int], **tokens: str) -> JsonObject:
@@ -258,6 +260,16 @@ class Tokenizer:
         options = {} if hasattr(self._compiled, "no_padding") else {"encode_special_tokens": True}
         encodings = self._compiled.encode_batch(texts, add_special_tokens=False, **options)
         return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: Sequence[float]) -> str:
+        """For people to read: special and unknown tokens are spelled out."""
+        pieces = [self.pieces[int(number)] if number < len(self.pieces) else f"[{number}]" for number in ids]
+        if self.is_wordpiece:
+            return " ".join(pieces).replace(" ##", "")
+        if not self._step("pre_tokenizer", "ByteLevel"):
+            return "".join(pieces).replace("\u2581", " ")
+        spelled = "".join(pieces).translate(dict(enumerate(_INVISIBLE_BYTES, 256)))
+        return spelled.encode("latin-1", "replace").decode(errors="replace")
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """Each word's ids as they are after a space. Words repeat, so their ids are remembered."""

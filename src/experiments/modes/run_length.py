@@ -37,5 +37,5 @@ def no_shorter_than_run(config: Config) -> Config:
 def _steps_per_epoch(config: Config) -> int:
     """For a run whose result does not say."""
     task = make_task(config)
-    _, prepared = setup.prepare_training(task, task.dataset.for_training())
+    _, prepared = setup.prepare_training(task, task.dataset.for_training(), shows_summary=False)
     return training_batches(prepared["train"], config).steps_per_epoch() if "train" in prepared else 1

@@ -13,6 +13,7 @@ from experiments.datasets.reader import ReadsLabels
 from experiments.features import cache
 from experiments.features.additions import TrainingFeatures
 from experiments.features.features import Features
+from experiments.modes import data_summary
 from experiments.modes.method_hooks import MethodHooks
 from experiments.runs.folder import Run
 from experiments.tasks.metric_choice import chosen_metric, with_users_metric
@@ -24,7 +25,12 @@ CHECKED_EXAMPLES = 10_000
 
 
 def prepare_training(
-    task: AnyTask, found: Mapping[str, Split], samples: Mapping[str, Split] = {}, resumed: Run | None = None
+    task: AnyTask,
+    found: Mapping[str, Split],
+    samples: Mapping[str, Split] = {},
+    resumed: Run | None = None,
+    *,
+    shows_summary: bool = True,
 ) -> tuple[FittedTask, dict[str, Features]]:
     """What a run learnt from the data when it began stays, when it is `resumed`."""
     trainer = task.config.trainer
@@ -37,7 +43,9 @@ def prepare_training(
     if trainer.patience and "eval" not in found and not trainer.metric:
         raise UserError("trainer.patience needs a validation set, or trainer.metric=train_loss.")
     prepared = cache.prepare(task.dataset, fitted.featurizer, {**found, **samples})
-    _describe(prepared)
+    summary = data_summary.describe(task, fitted, {**found, **samples}, prepared)
+    (log.info if shows_summary else log.debug)("%s", summary)
+    _warn(prepared)
     if adds_unlabelled:
         training = TrainingFeatures(task.dataset, fitted.featurizer, found, prepared)
         prepared["train"] = training.with_unlabelled(prepared["train"])
@@ -61,9 +69,9 @@ def _trains_on_unlabelled(task: AnyTask) -> bool:
     return is_used and task.config.trainer.trains
 
 
-def _describe(prepared: Mapping[str, Features]) -> None:
+def _warn(prepared: Mapping[str, Features]) -> None:
     for name, features in prepared.items():
-        features.tally.describe(name, len(features))
+        features.tally.warn(name)
         digests = features.digests[features.digests != 0]
         trained = prepared["train"].digests if name != "train" and "train" in prepared else ()
         if shared := int(np.isin(digests, trained).sum()):

@@ -76,7 +76,9 @@ def _train(
     run.refuse_if_cleaned()
     if preflight.is_chief(config.strategy):
         Lease(run.path).wait_or_refuse()
-    fitted, prepared = prepare_training(task, splits, resumed=run if run.exists() else None)
+    resumed = run if run.exists() else None
+    # A sweep shows the summary of its data once for all jobs.
+    fitted, prepared = prepare_training(task, splits, resumed=resumed, shows_summary=not in_sweep)
     if config.export:
         from experiments.export.publishing import checked_serving
 

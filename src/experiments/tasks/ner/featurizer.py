@@ -75,6 +75,16 @@ class NerFeaturizer(Featurizer[Document]):
                 token_counts=tokenizer.count_tokens(list(itertools.chain.from_iterable(whole))),
             )
 
+    def spell_out(self, feature: Feature) -> tuple[str, str]:
+        tokens, decode = feature["tokens"], self.backbone.tokenizer.decode
+        starts = [at for at, number in enumerate(feature["tags"]) if number]
+        entities = tagging.chunks([self.tag_names[int(feature["tags"][at]) - 1] for at in starts])
+        starts.append(len(tokens) - len(self.backbone.tokenizer.end))
+        return decode(tokens), ", ".join(
+            f"{decode(tokens[starts[entity.first] : starts[entity.end]])} ({entity.type})"
+            for entity in entities
+        )
+
 
 def windows(sizes: Sequence[int], room: int) -> list[tuple[range, range]]:
     """For each window, its words and those whose tags it decides. `sizes` has each word's tokens.

@@ -100,6 +100,11 @@ class NqFeaturizer(Featurizer[Example]):
         done = {index: self._of_example(examples[index], split.is_train) for index in order}
         return [done[index] for index in range(len(examples))]
 
+    def spell_out(self, feature: Feature) -> tuple[str, str]:
+        tokens, (first, last, kind) = feature["tokens"], map(int, feature["targets"])
+        text, answer = (self.markers.decode(ids, self.backbone) for ids in (tokens, tokens[first : last + 1]))
+        return text, f"{AnswerType(kind).name.lower()} answer: {answer}" if kind else ""
+
     def _of_example(self, example: Example, is_train: bool) -> Encoded | Skipped:
         if isinstance(example, BertRecord):
             return self._of_record(example, is_train)

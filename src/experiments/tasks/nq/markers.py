@@ -1,5 +1,7 @@
 """The marker tokens by which BERT-joint shows a page's structure."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -34,3 +36,9 @@ class Markers:
 
     def __getitem__(self, marker: str) -> int:
         return self.ids.get(marker, self.unknown)
+
+    def decode(self, ids: Sequence[float], backbone: Backbone) -> str:
+        """Tokens as text, with the markers under their own names."""
+        names = {number: marker for marker, number in self.ids.items()}
+        runs = itertools.groupby(map(int, ids), names.get)
+        return " ".join(marker or backbone.tokenizer.decode(list(run)) for marker, run in runs)

@@ -7,7 +7,7 @@ from experiments.core.json_values import Json
 from experiments.datasets.examples import NO_TEXT, Skipped, Split
 from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
-from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import Question
@@ -57,6 +57,11 @@ class SquadFeaturizer(Featurizer[Question]):
                 warnings=[warning for warning, applies in warnings.items() if applies],
                 token_counts=tokenizer.count_tokens(query + document),
             )
+
+    def spell_out(self, feature: Feature) -> tuple[str, str]:
+        tokens, (first, last) = feature["tokens"], map(int, feature["targets"])
+        decode = self.backbone.tokenizer.decode
+        return decode(tokens), decode(tokens[first : last + 1]) if first else ""
 
 
 def _answer_pieces(question: Question, spans: Sequence[tuple[int, int]]) -> tuple[int, int] | None:

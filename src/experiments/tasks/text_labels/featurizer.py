@@ -9,7 +9,7 @@ from experiments.core.json_values import Json, JsonObject
 from experiments.datasets.examples import NO_ID, NO_TEXT, Split
 from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
-from experiments.features.layout import FIRST_SEGMENT_LENGTH, Field, Layout
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.tasks.text_labels import truncation
 from experiments.tasks.text_labels.examples import Example, TextExample, TokenExample, text_of
@@ -78,6 +78,9 @@ class TextFeaturizer(Featurizer[Example]):
             removed = len(text) + len(pair) - len(first) - len(second)
             yield self._encoded(example, tokens, len(tokens) - second_segment, removed)
 
+    def spell_out(self, feature: Feature) -> tuple[str, str]:
+        return self.backbone.tokenizer.decode(feature["tokens"]), self.kind.spelled(feature["targets"])
+
     def metadata(self, example: Example) -> JsonObject:
         """What a prediction has besides the model's answer."""
         gold = {} if example.label is None else {"gold": self.kind.gold_of(example)}
@@ -97,7 +100,7 @@ class TextFeaturizer(Featurizer[Example]):
             metadata,
             length=len(tokens) + removed,
             labelled=gold is not None,
-            classes=[] if gold is None else self.kind.names_in(gold),
+            classes=[] if gold is None or warnings[LABEL_NAME] else self.kind.names_in(gold),
             warnings=[warning for warning, applies in warnings.items() if applies],
             token_counts=self.backbone.tokenizer.count_tokens(tokens),
         )

@@ -53,6 +53,10 @@ class Kind(ABC):
     def targets(self, gold: Any) -> list[float]:
         """What the model learns. Zeros for None."""
 
+    @abstractmethod
+    def spelled(self, targets: Sequence[float]) -> str:
+        """The label that `targets` stand for."""
+
     def names_in(self, answer: Any) -> list[str]:
         return []
 
@@ -116,6 +120,9 @@ class OneClass(Kind):
 
     def targets(self, gold: str | None) -> list[float]:
         return [0 if gold is None else self.labels.index(gold, "")]
+
+    def spelled(self, targets: Sequence[float]) -> str:
+        return self.classes[int(targets[0])]
 
     def names_in(self, answer: str) -> list[str]:
         return [answer]
@@ -192,6 +199,9 @@ class SeveralLabels(Kind):
     def targets(self, gold: list[str] | None) -> list[float]:
         return [float(name in (gold or ())) for name in self.classes]
 
+    def spelled(self, targets: Sequence[float]) -> str:
+        return ", ".join(name for name, applies in zip(self.classes, targets, strict=True) if applies)
+
     def names_in(self, answer: list[str]) -> list[str]:
         return answer
 
@@ -246,6 +256,10 @@ class Score(Kind):
 
     def targets(self, gold: float | None) -> list[float]:
         return [0 if gold is None else (gold - self.labels.mean) / self.labels.deviation]
+
+    def spelled(self, targets: Sequence[float]) -> str:
+        digits = 5 - int(np.log10(self.labels.deviation))  # without the error that float32 adds
+        return f"{round(targets[0] * self.labels.deviation + self.labels.mean, digits):.10g}"
 
     def values(self, logits: np.ndarray) -> np.ndarray:
         return logits

@@ -6,7 +6,7 @@ from experiments.core import fingerprints
 from experiments.datasets.examples import Skipped, Split
 from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
-from experiments.features.layout import Layout
+from experiments.features.layout import Feature, Layout
 from experiments.tasks.translate.corpus import Pair
 from experiments.tasks.translate.settings import TranslateSettings
 from experiments.tasks.translate.vocabulary import END, Vocabulary
@@ -41,3 +41,7 @@ class PairFeaturizer(Featurizer[Pair]):
                 labelled=pair.target is not None,
                 warnings=["truncated"] if len(source) > room else [],
             )
+
+    def spell_out(self, feature: Feature) -> tuple[str, str]:
+        source, target = (list(map(int, feature[name])) for name in self.layout.sequences)
+        return self.vocabulary.decode(source), self.vocabulary.decode(target)
