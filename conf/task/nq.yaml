@@ -10,10 +10,10 @@ task:
   doc_stride: 128 # the step between windows, not their overlap
   max_query_length: 64
   max_answer_length: 30
-  max_contexts: 48 # counts the empty first one
+  max_contexts: null # null: all of your own page, and 48 of NQ's records
   max_position: 50
   skip_nested_contexts: true
-  include_unknowns: 0.02 # share of the training windows without an answer that is kept
+  include_unknowns: null # share of the training windows without an answer that is kept; null: by the kind of page
   ranker: null # a cross-encoder that orders all of a page's candidates
   top_candidates: 4 # how many of its best are read
   by_question: false # holds out whole questions, and not whole pages

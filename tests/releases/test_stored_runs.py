@@ -13,7 +13,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import experiments
+from experiments.commands.composition import compose
 from experiments.modes.identification import locate_run
+from experiments.tasks import opening
+from experiments.tasks.nq.own_pages import OwnQuestion, page_of
+from experiments.tasks.qa.questions import Question
 
 from support import jsonl, largest_gap, run_command, task_for
 
@@ -22,7 +26,7 @@ SINCE_1 = ["finished", "interrupted", "lora", "nq", "translation", "mood", "own_
 SINCE_2 = ["quick", "thresholds", "tagger"]
 HELD_OUT = ["grouped", "nq_table", "nq_table_interrupted", "squad_table"]
 SINCE_3 = ["few_labels", "ranked", "capitals", *HELD_OUT]
-ADDED_SINCE_3 = ("start_in_long", "end_in_long")  # to predictions and to scores
+ADDED_SINCE_3 = ("start_in_long", "end_in_long", "long-f1")  # to predictions and to scores
 STORED = [
     *((1, name) for name in SINCE_1),
     *((2, name) for name in ("finished", "interrupted", *SINCE_2)),
@@ -91,8 +95,26 @@ def test_a_run_is_found_by_its_command_and_predicts_the_same(release, number, na
         assert repeat(stored["command"]).run == result.run
     else:
         assert checkpoints_in(stored["folder"]) == before
-    assert leaves(result.eval) == same_as(stored["eval"])
+    assert leaves(without_added(result.eval)) == same_as(stored["eval"])
     assert predictions_of(result.run, stored["test"]) == same_as(stored["predictions"])
+
+
+def test_a_run_is_found_under_the_defaults_of_its_release_and_reads_a_whole_page(format_3):
+    stored = format_3["runs"]["nq_table"]
+
+    def finds_it(*more):
+        run = locate_run(task_for(*stored["command"].split(), *more)).run
+        return run.path == str(Path(stored["folder"]).resolve())
+
+    assert finds_it() and finds_it("task.max_contexts=48") and not finds_it("task.include_unknowns=null")
+    [caveat] = [
+        text for text in repeat(stored["command"]).details["accounts"]["eval"]["caveats"] if "best" in text
+    ]
+    assert f"short-text-f1 of {stored['eval']['short-text-f1']:.4f}" in caveat
+    page = page_of(OwnQuestion(0, Question("", "where", "A line.\n" * 60, None, "")))
+    for typed, unread in [((), 0), (("task.max_contexts=48",), 13)]:
+        fitted = opening.load(opening.task_of_run(compose(["mode=serve", f"run={stored['folder']}", *typed])))
+        assert fitted.featurizer.of_page(page, is_train=False).metadata["unread"] == unread
 
 
 def test_a_run_whose_code_had_to_be_upgraded_opens_by_its_folder(format_2, capfd):

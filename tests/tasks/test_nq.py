@@ -279,7 +279,7 @@ def test_the_submission_is_cut_at_the_best_thresholds():
         "yes_no_answer": "NO",
     }
     thresholds = {"long-best-threshold": 2.0, "short-best-threshold": 1.5}
-    submission = NqScorer(30).file_formats("test", thresholds, with_gold=False)["submission.csv"]
+    submission = NqScorer(None, None).file_formats("test", thresholds, with_gold=False)["submission.csv"]
     rows = list(map(tuple, csv.reader(submission.text([answer, other]).splitlines())))
     assert rows == [
         ("example_id", "PredictionString"),

@@ -1,6 +1,7 @@
 """Questions about the user's own text and HTML, and the ranker that chooses what is read."""
 
 import csv
+import dataclasses
 import gzip
 import html
 import json
@@ -17,6 +18,7 @@ import experiments
 from experiments import UserError
 from experiments.runs.folder import Run
 from experiments.tasks.nq import blocks, own_pages, ranker
+from experiments.tasks.nq.featurizer import LEFT_UNREAD
 from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import ANYWHERE, Question
@@ -221,6 +223,43 @@ def test_an_answer_says_which_occurrence_in_its_paragraph_it_is(toy):
     answer = fitted.scorer.decode(encoded.metadata, pointing_outputs(encoded))
     text, start, end = (answer[key] for key in ("long_answer_text", "start_in_long", "end_in_long"))
     assert (text[:start], text[start:end]) == ("😀 Not Oslo & Co, but made in ", "Oslo")
+
+
+def long_manual(paragraphs):
+    return "<p>It has a long cable.</p>" * (paragraphs - 1) + "<p>It was made in Oslo.</p>"
+
+
+@pytest.mark.parametrize(("limit", "unread"), [("null", None), (48, 13), (61, None)])
+def test_a_page_is_read_to_its_end_unless_the_user_sets_a_limit(toy, limit, unread):
+    fitted = task_for(*toy, "task=nq", f"task.max_contexts={limit}").load(None)
+    encoded = fitted.featurizer.of_page(page_for(long_manual(60), [("Oslo", ANYWHERE)]), is_train=False)
+    answer = fitted.scorer.decode(encoded.metadata, pointing_outputs(encoded))
+    assert (answer["short_answer_text"], answer.get("unread_candidates")) == (
+        "" if unread else "Oslo",
+        unread,
+    )
+    assert (LEFT_UNREAD in encoded.warnings) == bool(unread)
+    [row] = csv.DictReader(
+        fitted.scorer.file_formats("test", {}, False)["test.csv"].text([answer]).split("\n")
+    )
+    assert row.get("unread_candidates", "") == str(unread or "")
+
+
+def test_the_records_of_natural_questions_keep_bert_joints_limit(toy):
+    page = dataclasses.replace(page_for(long_manual(60)), source=None, row=None)
+    encoded = task_for(*toy, "task=nq").load(None).featurizer.of_page(page, is_train=False)
+    assert (len(encoded.metadata["candidates"]), encoded.metadata["unread"]) == (47, 13)
+
+
+def test_training_keeps_every_short_page_without_an_answer_and_a_few_windows_of_a_long_one(toy):
+    def windows_kept(paragraphs, *overrides):
+        featurizer = task_for(*toy, "task=nq", "task.max_length=32", *overrides).load(None).featurizer
+        pages = (dataclasses.replace(page_for(long_manual(paragraphs), []), id=row) for row in range(50))
+        return [len(featurizer.of_page(page, is_train=True).features) for page in pages]
+
+    assert windows_kept(1) == [1] * 50
+    assert 3 < np.mean(windows_kept(100)) < 5
+    assert sum(windows_kept(1, "task.include_unknowns=0.02")) < 5
 
 
 def write_questions(path):

@@ -7,7 +7,9 @@ from official.nlp.tools import squad_evaluate_v1_1, squad_evaluate_v2_0
 
 import experiments
 from experiments import UserError
+from experiments.commands.composition import compose
 from experiments.datasets.examples import Split
+from experiments.tasks import opening
 from experiments.tasks.qa import text_marks
 from experiments.tasks.qa.questions import Question
 
@@ -70,6 +72,20 @@ def test_unanswerable_questions_in_the_test_set_change_only_how_it_is_scored(toy
     scores = fitted.scorer.score([answer | {"answer": "oslo"} for answer in answers])
     assert (scores["f1"], scores["HasAns_f1"], scores["NoAns_f1"]) == (25, 100, 0)
     assert fitted.scorer.metrics[0].score([answers[1] | {"answer": ""}]) == 100
+
+
+@pytest.mark.parametrize("learnt", [False, True])
+def test_whether_a_model_abstains_goes_with_it_and_not_with_the_rows_that_score_it(run, tmp_path, learnt):
+    lacking = write_questions(tmp_path / "lacking.jsonl", ["oslo", ""], "ab")
+    whole = write_questions(tmp_path / "whole.jsonl", ["oslo"] * 2, "ab")
+    trained_on, scored_on = (lacking, whole) if learnt else (whole, lacking)
+    folder = run(
+        f"task=squad data.eval={trained_on} trainer.epochs=0 export=true export_format=huggingface"
+    ).run
+    for model in (f"run={folder}", f"model.source={folder}", f"model.source={folder}/export/huggingface"):
+        task = opening.task_of_run(compose(["mode=eval", "task=squad", model, f"data.eval={scored_on}"]))
+        for splits in ({}, {"eval": Split("eval", (str(scored_on),))}):
+            assert opening.load(task, splits).scorer.may_abstain == learnt
 
 
 def test_answers_under_a_repeated_id_are_taken_in_order_or_refused(tmp_path):

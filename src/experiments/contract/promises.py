@@ -269,10 +269,14 @@ def score(subject: Subject) -> None:
     """The reported score is what the task's metric gives on the answers of `mode=predict`."""
     scorer, name = subject.fitted.scorer, subject.validation.name
     reported = {metric.name: scores_in(subject.run.result(), name)[metric.name] for metric in scorer.metrics}
-    rescored = []
+    headline, rescored = scorer.metrics[0].name, []
     for path in subject.prediction_files:  # `mode=score` takes at most a few of the formats
         with suppress(UserError):
-            rescored.append(api.run(*subject.opening, "mode=score", f"predictions={path}").eval)
+            scores = api.run(*subject.opening, "mode=score", f"predictions={path}").eval
+            # Another file may hold raw scores for an official scorer. The answers must tell the main metric.
+            is_telling = headline in scores or not path.endswith(".jsonl")
+            _require(is_telling, f"The answers of mode=predict do not tell the main metric, {headline}.")
+            rescored += [scores] if headline in scores else []
     if not rescored:
         rescored.append(scorer.score([answer for answer in subject.answers if "gold" in answer]))
     differences = [next(_differences(reported, scores, "scores"), None) for scores in rescored]

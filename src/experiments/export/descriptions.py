@@ -29,6 +29,7 @@ def model_config(serving: Serving, backbone: Backbone) -> JsonObject:
     """Servers tell by the name of the class what the outputs mean, whichever head computes them."""
     head = PIPELINES.get(serving.pipeline_tag or "")
     config = encoder_config(backbone, f"For{head}" if head else "Model")
+    config |= {"decisions": serving.decisions} if serving.decisions else {}
     if not serving.labels:
         return config
     names = serving.labels.labels or ()

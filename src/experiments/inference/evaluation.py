@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from experiments.core.json_values import JsonObject
-from experiments.tasks.extras import Tuned
+from experiments.tasks.extras import Tunable, Tuned
 from experiments.tasks.protocols import Outputs, Prediction, Scorer, Scores
 
 
@@ -71,6 +71,11 @@ class Evaluation:
 
     def scores_as(self, other: Self, scorer: Scorer[Prediction]) -> bool:
         return all(self.scores.get(name) == other.scores.get(name) for name in scorer.shown_metrics)
+
+    def ranking_scores(self, scorer: Scorer[Prediction]) -> Scores:
+        """The scores by which training compares these weights with others."""
+        tuned = scorer.tune(self.labelled) if isinstance(scorer, Tunable) and self.scores else None
+        return self.decided(tuned).scores if tuned and tuned.ranks_weights else self.scores
 
     def decided(self, tuned: Tuned) -> Self:
         again = dataclasses.replace(self, by_key={key: tuned.decide(old) for key, old in self.by_key.items()})

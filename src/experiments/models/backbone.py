@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class Backbone:
     read_weights: Callable[[], Weights]
     head: TrainedHead = TrainedHead("classes", None)
     revision: str | None = None  # the commit of a Hub model
+    decisions: JsonObject = field(default_factory=dict)  # how its task turns these weights' logits to answers
 
     @property
     def token_fingerprint(self) -> Json:
@@ -127,6 +128,7 @@ def of_folder(path: str, model: EncoderConfig) -> Backbone:
             ),
             head=trained_head(config),
             revision=location.commit_of(model, folder),
+            decisions=config.get("decisions") or {},
         )
     prefix = _checkpoint_prefix(path, model.source)
     stored = tf_checkpoints.BertCheckpoint(prefix)

@@ -1,6 +1,7 @@
 """The identity of the run that a command asks for, and the run that has it."""
 
 import codecs
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from experiments.readers import tables, text
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.lookup import RunIndex, find_run
+from experiments.runs.migrations import FORMER_DEFAULTS
 from experiments.tasks.protocols import AnyTask
 
 
@@ -70,9 +72,20 @@ class RunRequest:
 
     def closest(self, stored: Identity) -> Identity:
         """What a run keeps is tried only if it is needed, since it may take another pass over the data."""
+        if former := self.unset_among(stored.former_defaults):
+            return self.with_values(former).closest(stored)
         needs_kept = stored.kept and all(spelling.data != stored.data for spelling in self.spellings)
         candidates = self.spellings + (self.identities(stored.kept) if needs_kept else [])
         return min(candidates, key=lambda ours: (ours.data != stored.data, len(ours.differences(stored))))
+
+    def unset_among(self, defaults: JsonObject) -> JsonObject:
+        """The former defaults of the keys that this command leaves to today's."""
+        config = self.task.config
+        unset = {setting.key for setting in settings_of(config) if setting.value is None} - {*config.typed}
+        return {key: value for key, value in defaults.items() if key in unset}
+
+    def with_values(self, values: JsonObject) -> "RunRequest":
+        return RunRequest(type(self.task)(self.task.config.replaced(values)))
 
     def _idle_values(self) -> JsonObject:
         """The usual value of each key that has no effect in this run."""
@@ -130,18 +143,31 @@ def locate_run(task: AnyTask, *, in_sweep: bool = False, index: RunIndex | None 
     if not run.exists():
         return Located(request, run, False)
     stored = Identity.stored(run)
+    if former := request.unset_among(stored.former_defaults):
+        spelled = " ".join(f"{key}={value}" for key, value in former.items())
+        log.info(
+            "This run keeps the defaults that it began with: %s. For today's, set those to null.", spelled
+        )
+        request = request.with_values(former)
     closest = request.closest(stored)
     if closest.kept != request.spellings[0].kept:
         log.info("This run keeps the rows that it held out, which a new run would choose otherwise.")
-        request = RunRequest(type(task)(task.config.replaced(closest.kept)))
+        request = request.with_values(closest.kept)
     return Located(request, run, run.is_finished and closest.digest == stored.digest)
 
 
 def possible_identities(task: AnyTask) -> Iterator[Identity]:
     """That of a new run, and then those that earlier runs of the same command may have."""
     request = RunRequest(task)
+    yield from _with_any_kept(request)
+    if former := request.unset_among(FORMER_DEFAULTS.get(task.config.task._target_, {})):
+        for identity in _with_any_kept(request.with_values(former)):
+            yield dataclasses.replace(identity, former_defaults=former)
+
+
+def _with_any_kept(request: RunRequest) -> Iterator[Identity]:
     yield from request.spellings
-    kept = list(values_with(KEPT, task.config))
+    kept = list(values_with(KEPT, request.task.config))
     for count in range(1, len(kept) + 1):
         for keys in itertools.combinations(kept, count):
             yield from request.identities(dict.fromkeys(keys, True))

@@ -1,8 +1,9 @@
 """What makes two commands the same run, and two runs the same setting."""
 
 import dataclasses
+import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -53,6 +54,8 @@ class Identity:
     partition: str  # what stayed together when rows were held out. `data` covers it
     kept: JsonObject  # the values that `data` was taken with, where its command would now have others
     stage: Stage = field(default_factory=Stage, compare=False)
+    # The values that its command got from an earlier release, where it now gets null.
+    former_defaults: JsonObject = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, config: Config, **inputs: Json) -> Self:
@@ -72,7 +75,14 @@ class Identity:
     @classmethod
     def from_json(cls, record: Mapping[str, Json]) -> Self:
         values = {field.name: record[field.name] for field in dataclasses.fields(cls) if field.compare}
-        return cls(**values, stage=Stage(record["stage"], record["tuned"]))
+        stage = Stage(record["stage"], record["tuned"])
+        return cls(**values, stage=stage, former_defaults=record.get("former_defaults", {}))
+
+    def settings_today(self) -> Iterator[JsonObject]:
+        """The settings that its command may have now. A config file of the user's may spell out a default."""
+        keys = list(self.former_defaults)
+        for count in range(len(keys) + 1):
+            yield from (self.settings | dict.fromkeys(unset) for unset in itertools.combinations(keys, count))
 
     @property
     def digest(self) -> str:
@@ -147,6 +157,7 @@ def record_identity(run: Run, config: Config, identity: Identity) -> None:
     earlier = run.read_if_sound("identity.json")
     described: JsonObject = {"config": comparable_settings(config), "typed": config.typed}
     described |= _code_of(config)  # a file may have been edited before it was imported
+    described["former_defaults"] = earlier.get("former_defaults", {})
     created = earlier.get("created", time.time())
     run.write(
         "identity.json",

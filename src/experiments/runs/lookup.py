@@ -34,7 +34,8 @@ class RunIndex:
             by_settings = self._folders[folder] = defaultdict(list)
             for run, identity in zip(runs, storage.overlapped(self._read, runs), strict=True):
                 if identity:
-                    by_settings[fingerprints.of_value(identity.settings)].append((run, identity))
+                    for spelling in identity.settings_today():
+                        by_settings[fingerprints.of_value(spelling)].append((run, identity))
         return self._folders[folder][fingerprints.of_value(settings)]
 
     def _read(self, run: Run) -> Identity | None:

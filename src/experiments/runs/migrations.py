@@ -4,6 +4,7 @@ A change to a stored file raises `FORMAT` and adds a migration. Migrations happe
 read: a run that is only looked at stays as it was.
 """
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -24,6 +25,8 @@ FORMAT = 4
 UNKNOWN = "unknown"  # stands for a fingerprint that a run did not record
 # Before format 4, a digest was of a text exactly as it was typed. By today's asset, the one that held those.
 DIGESTS_AS_TYPED = {"training_rows.bin": "training_texts.bin", "unlabelled_rows.bin": "unlabelled.digests"}
+# By task, the defaults up to format 3 of keys that now default to null.
+FORMER_DEFAULTS = {"nq": {"task.max_contexts": 48, "task.include_unknowns": 0.02}}
 # Format 1 named built-in parts by their import paths.
 FORMER_PATHS = {
     "experiments.tasks.classification.classify.Classify": "classify",
@@ -120,6 +123,11 @@ def _identity_from_3(stored: JsonObject) -> JsonObject:
     stored = _keeping(stored, {"data.by_row": True} if config.get("data.by_row") else {})
     if settings["task._target_"] == "nq":
         stored = _keeping(stored, {"task.by_question": True})
+    stored["former_defaults"] = {
+        key: value
+        for key, value in FORMER_DEFAULTS.get(settings["task._target_"], {}).items()
+        if config[key] == value and key not in stored["typed"]
+    }
     # Format 3 took two keys to have no effect on delimited text in a file with an unusual ending.
     structured = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
     if not all(path.lower().removesuffix(".gz").endswith(structured) for path in stored["files"]):
@@ -130,6 +138,21 @@ def _identity_from_3(stored: JsonObject) -> JsonObject:
     is_trial = config["seed"] == 1000
     tuned = {"optimizer.lr": str(config["optimizer.lr"])} if is_trial else {}
     return stored | {"stage": "tune" if is_trial else None, "tuned": tuned}
+
+
+def _result_from_3(stored: JsonObject) -> JsonObject:
+    """Up to format 3, NQ scored a user's pages at the best threshold, and answered without it."""
+    for split, account in stored.get("accounts", {}).items():
+        if given := "short-text-f1" in stored.get(split, {}) and f"{stored[split]['short-text-f1']:.4f}":
+            caveat = (
+                "This run's answers do not apply the best threshold, so the scores at it are too good. "
+                f"Its answers have a short-text-f1 of {given}. To choose a threshold for its weights, "
+                "pass its folder as both like= and model.source=, with trainer.steps=0."
+            )
+            earlier = Account.from_stored(account)
+            caveats = {**earlier.other_caveats, "scored at a threshold that is not applied": caveat}
+            account |= dataclasses.replace(earlier, other_caveats=caveats).stored()
+    return stored
 
 
 def _with_users_code(stored: JsonObject) -> JsonObject:
@@ -167,6 +190,7 @@ MIGRATIONS: dict[tuple[int, str], Callable[[JsonObject], JsonObject]] = {
     (3, "config.yaml"): _config_from_3,
     (3, "identity.json"): _identity_from_3,
     (3, "origin.json"): _identity_from_3,
+    (3, "result.json"): _result_from_3,
 }
 
 

@@ -7,6 +7,7 @@ from experiments.config.schema import EncoderConfig, TuningConfig
 from experiments.config.validation import validate_section
 from experiments.core import storage
 from experiments.core.errors import UserError
+from experiments.core.json_values import JsonObject
 from experiments.models import location, lora
 from experiments.models.architecture import Architecture
 from experiments.models.backbone import Backbone, TrainedHead, of_folder, with_fewer_layers
@@ -20,12 +21,15 @@ def tokenizer_of(run: Run) -> Tokenizer:
     return Tokenizer(json.dumps(run.json_asset("tokenizer.json")))
 
 
+def _decisions_of(run: Run) -> JsonObject:
+    return run.read(DECISIONS) if storage.exists(run.file(DECISIONS)) else {}
+
+
 def head_of(run: Run) -> TrainedHead:
     if not (described := run.json_asset("backbone.json")["head"]):
         return Backbone.head
     head = migrations.migrated_head(described, run)
-    decisions = run.read(DECISIONS) if storage.exists(run.file(DECISIONS)) else {}
-    head["thresholds"] = decisions.get("thresholds", head.get("thresholds"))
+    head["thresholds"] = _decisions_of(run).get("thresholds", head.get("thresholds"))
     return TrainedHead(**head)
 
 
@@ -40,6 +44,7 @@ def of_run(run: Run, checkpoint: str | int) -> Backbone:
         files=run.weight_files(checkpoint),
         read_weights=lambda: run.weights(checkpoint),
         head=head_of(run),
+        decisions=_decisions_of(run),
     )
 
 

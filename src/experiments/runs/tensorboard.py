@@ -51,6 +51,7 @@ USUAL_METRICS = (
     "pearson",
     "exact_match",
     "mean-best-threshold-f1",
+    "short-text-f1",
     "bleu",
 )
 

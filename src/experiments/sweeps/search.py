@@ -102,7 +102,7 @@ class Search:
         # A search that goes on holds out the rows that it began with, or its scores would not compare.
         self._fixed += [
             f"++{key}={value}"
-            for key, value in self._identities[0].kept.items()
+            for key, value in (self._identities[0].kept | self._identities[0].former_defaults).items()
             if key not in self._config.typed
         ]
 

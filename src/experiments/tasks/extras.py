@@ -62,7 +62,9 @@ class Illustrating(Protocol):
 class Tuned:
     scorer: Scorer[Any]  # which decides as was chosen
     decide: Callable[[Any], Any]  # an earlier prediction, as that scorer would have made it
-    chosen: JsonObject  # kept in the run's `model/decisions.json`
+    chosen: JsonObject  # kept in the run's `model/decisions.json`, and read back as `Backbone.decisions`
+    bears_on_scores: bool = True  # False if it decides only for another kind of input than the rows
+    ranks_weights: bool = False  # whether each evaluation in training is tuned too, and not only the last
 
 
 @runtime_checkable

@@ -109,6 +109,8 @@ class Serving:
     from_logits: Callable[[Outputs, Feature], Outputs] | None = None
     pipeline: str = ""  # the Hub's name for what it does, if `head` does not tell
     prompt: str = ""  # that the model expects before every text
+    decisions: JsonObject = field(default_factory=dict)  # an export keeps them, as `Backbone.decisions`
+    decision_rule: str = ""  # for its card: how a client of the logits applies them
 
     @property
     def pipeline_tag(self) -> str | None:

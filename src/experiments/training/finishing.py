@@ -72,7 +72,8 @@ class Finishing:
             self._write_predictions(name, evaluation, scorer, validation.scores)
             if evaluation.scores:
                 rivals = 0 if session.metric is TRAIN_LOSS else len(state.evaluations)
-                chosen = [f"the best of {rivals:,} evaluations"] * (rivals > 1) + [THRESHOLDS] * bool(tuned)
+                is_tuned = bool(tuned and tuned.bears_on_scores)
+                chosen = [f"the best of {rivals:,} evaluations"] * (rivals > 1) + [THRESHOLDS] * is_tuned
                 weights = (self.run, state.kept_step)
                 scored[name] = accounted(
                     evaluation, scorer, self.dataset, split, weights, chosen * (name == "eval")

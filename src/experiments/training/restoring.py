@@ -18,6 +18,9 @@ def restore(session: Session, run: Run) -> State:
     state = State()
     if checkpoint := checkpoints.newest_whole() if run.exists() else None:
         state = _assign(session, checkpoint)
+        for scores in state.evaluations:  # an earlier release may have had another main metric
+            if scores["step"] == state.best_step:
+                state.best_score = scores.get(session.metric.name, state.best_score)
         if state.best_step is not None and not checkpoints.has_sound_weights(state.best_step):
             lost = checkpoints.path(state.best_step, "weights.safetensors")
             aside = checkpoints.set_aside(state.best_step)

@@ -173,7 +173,8 @@ class Supervisor:
             evaluation = self.learner.evaluate(self.session.validation, "Evaluating", may_stop)
         if state.evaluations:  # the first one also traces the model
             self._time_left.evaluation_seconds = time.perf_counter() - began
-        numbers = {name: value for name, value in evaluation.scores.items() if isinstance(value, float)}
+        figures = evaluation.ranking_scores(self.learner.task.scorer)
+        numbers = {name: value for name, value in figures.items() if isinstance(value, float)}
         return scores | numbers, evaluation
 
     def _evaluate(self) -> None:
@@ -187,7 +188,10 @@ class Supervisor:
             # A score must be that of the weights that are saved. Stopping now would repeat the change.
             scores, evaluation = self._scores(lambda: None)
         added = _beside(scores, added)
-        self.writer.log(state.step, "eval", (evaluation.scores if evaluation else {}) | added)
+        figures = (
+            {name: scores.get(name, raw) for name, raw in evaluation.scores.items()} if evaluation else {}
+        )
+        self.writer.log(state.step, "eval", figures | added)
         if evaluation:
             self.writer.illustrate(state.step, "eval", scorer, evaluation.labelled, is_final=False)
         metric = self.session.metric

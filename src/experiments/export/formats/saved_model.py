@@ -54,6 +54,8 @@ def write(trained: Trained, folder: str) -> JsonObject:
         )
     for name, content in trained.fitted.model.assets.items():
         storage.write(storage.join(folder, "assets.extra", name), content)
+    if serving.decisions:
+        storage.write_json(storage.join(folder, "assets.extra", "decisions.json"), serving.decisions)
     return {
         "largest_difference": _difference(trained, reloaded.signatures, takes_text),
         "takes_text": takes_text,

@@ -16,11 +16,11 @@ from experiments.models.backbone import TrainedHead
 from experiments.readers import tables, tfrecords
 from experiments.runs.folder import Run
 from experiments.runs.stored_backbone import head_of
+from experiments.tasks import prediction_rows
 from experiments.tasks.classify import plausibility, stated_labels, suggestions
 from experiments.tasks.classify.reader import TableReader
 from experiments.tasks.classify.settings import ClassifySettings
 from experiments.tasks.protocols import FittedTask
-from experiments.tasks.text_labels import prediction_files
 from experiments.tasks.text_labels.examples import Example
 from experiments.tasks.text_labels.garden_records import labels_of_records
 from experiments.tasks.text_labels.kinds import Kind, Weights, kind_of
@@ -61,7 +61,7 @@ class Classify(TextClassification[ClassifySettings]):
         if labels := _labels_of(self.backbone.head) if self.trained else self._implied_labels(gold):
             return labels
         spellings, kind = self._spellings(gold), kind_of(Labels(self.settings.kind, ()))
-        for row in prediction_files.rows_of(path, ["label", "labels"], self.config.data):
+        for row in prediction_rows.rows_of(path, ["label", "labels"], self.config.data):
             names = kind.names_in(kind.parsed(row.cells["value"], row.where))
             spellings += [re.sub(r"^'(?=[=+@-])", "", name) for name in names if name]
         return Labels.learnt(self.settings.kind, spellings)

@@ -52,7 +52,7 @@ def _read(window: Window, outputs: Outputs, candidate_of_piece: np.ndarray, long
 
 
 def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pages.PageAnswer:
-    """The official fields, and the answers' text."""
+    """The official fields, and the text of the best answer, however low its score."""
     candidates = list(map(PageCandidate._make, metadata["candidates"]))
     candidate_of_piece = np.full(len(metadata["token_of_piece"]), -1)
     for index, candidate in enumerate(candidates):
@@ -83,6 +83,8 @@ def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pa
         answer["id"] = metadata["row_id"]
     if metadata["gold"]:
         answer |= {key: metadata[key] for key in ("gold", "gold_texts") if key in metadata}
+    if metadata["unread"]:
+        answer["unread_candidates"] = metadata["unread"]
     if metadata["was_read"] is not None:
         answer["was_read"] = metadata["was_read"]
     return cast(pages.PageAnswer, answer)
@@ -126,7 +128,7 @@ def _on_users_page(
         start, end, start_in_long, end_in_long = first[2], last[3], first[0], last[1]
         short = text[start_in_long:end_in_long]
     probability = windows.probability(best.outputs, *map(best.window.position, best.span[:2]))
-    fields = {
+    return {
         "has_answer": True,
         "short_answer_text": short,
         "best_guess": short,
@@ -140,4 +142,7 @@ def _on_users_page(
         "probability": probability,
         "confidence": probability,
     }
-    return fields if answer["long_answer_score"] > 0 else fields | NO_ANSWER | {"confidence": 1 - probability}
+
+
+def declined(answer: pages.PageAnswer) -> pages.PageAnswer:
+    return cast(pages.PageAnswer, answer | NO_ANSWER | {"confidence": 1 - answer["probability"]})

@@ -23,13 +23,15 @@ from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.pages import Annotation, Page
 from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.nq.reader import Example, holds_records, page_of
-from experiments.tasks.nq.settings import NqSettings
+from experiments.tasks.nq.settings import BERT_JOINT_CONTEXTS, BERT_JOINT_UNKNOWNS, NqSettings
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.windows import Window
 
 _KINDS = {"<p>": "Paragraph", "<table>": "Table", "<ul>": "List", "<ol>": "List", "<dl>": "List"}
 GOLD_DROPPED = "with the answer in a candidate that was left out"
 RANKER_MISSED = "with the answer in a candidate that the ranker missed"
+LEFT_UNREAD = "with candidates beyond task.max_contexts, which are not read"
+UNKNOWNS_PER_QUESTION = 4  # the windows without an answer that training takes of a user's page, on average
 MARKERS_BEFORE = 2  # each candidate
 
 
@@ -88,7 +90,11 @@ class NqFeaturizer(Featurizer[Example]):
     shard_size = 64
 
     def fingerprint(self) -> Json:
-        return [self.backbone.token_fingerprint, self.ranker and self.ranker.fingerprint]
+        return [
+            self.backbone.token_fingerprint,
+            self.ranker and self.ranker.fingerprint,
+            self.settings.max_contexts,
+        ]
 
     def wants_workers(self, split: Split) -> bool:
         return not (self.ranker or holds_records(split))  # a ranker uses every core by itself
@@ -148,7 +154,7 @@ class NqFeaturizer(Featurizer[Example]):
             key=lambda gold: (not gold["short_answers"], gold["long_answer"]["start_token"]),
             default=None,
         )
-        was_read, is_cut = None, False
+        was_read, unread = None, 0
         if self.ranker:
             chosen, room = self._ranked(self.ranker, page, is_train), settings.top_candidates
             if annotation and len(answered) >= scoring.votes_needed(page.annotations):
@@ -156,17 +162,17 @@ class NqFeaturizer(Featurizer[Example]):
             if annotation and is_train:  # the reader learns from the gold, wherever it was ranked
                 chosen.sort(key=lambda candidate: not candidate.holds(annotation))
         else:
-            chosen, room = (
-                list(itertools.islice(self._candidates(page), settings.max_contexts)),
-                settings.max_contexts - 1,
-            )
-            is_cut = len(chosen) > room
+            chosen = list(self._candidates(page))
+            room = (settings.max_contexts or (len(chosen) + 1 if page.row else BERT_JOINT_CONTEXTS)) - 1
+            unread = len(chosen[room:])
         marked = self._marked(page, chosen[:room])
         question = [self.markers["[Q]"], *tokenizer.encode([page.question])[0]]
         query = question[-settings.query_room(max_length) :]
         slid = self._windows(query, marked, max_length)
         answer = annotation and _target(annotation, marked)
-        warnings = ["truncated"] if is_cut or len(query) < len(question) else []
+        warnings = ["truncated"] if unread or len(query) < len(question) else []
+        if unread and page.row:
+            warnings.append(LEFT_UNREAD)
         if not (page.question and marked.candidates):
             warnings.append(NO_TEXT)
         if was_read is False:
@@ -177,21 +183,31 @@ class NqFeaturizer(Featurizer[Example]):
             warnings.append("with an answer that no window holds whole")
         # The page's own generator: its windows do not depend on its neighbours or on the sharding.
         chance = random.Random(f"{self.seed} {page.id}")
-        features = []
+        features, share = [], self._share_of_unknowns(page, slid, answer)
         for window in slid:
             targets = [0, 0, AnswerType.UNKNOWN]
             if answer and window.holds(answer.first, answer.last):
                 targets = [window.position(answer.first), window.position(answer.last), answer.type]
-            elif is_train and chance.random() >= settings.include_unknowns:
+            elif is_train and chance.random() >= share:
                 continue
             features.append(windows.feature(tokenizer, query, marked.pieces, window, targets))
+        reading = {"windows": slid, "was_read": was_read, "unread": unread}
         return Encoded(
             features=features,
-            metadata={} if is_train else _metadata(page, marked) | {"windows": slid, "was_read": was_read},
+            metadata={} if is_train else _metadata(page, marked) | reading,
             length=slid[0].offset + len(marked.pieces) + 1,
             labelled=bool(page.annotations),
             warnings=warnings,
         )
+
+    def _share_of_unknowns(self, page: Page, slid: Sequence[Window], answer: Target | None) -> float:
+        """BERT-joint's share suits long pages. Of short ones it would keep hardly any without an answer."""
+        if self.settings.include_unknowns is not None:
+            return self.settings.include_unknowns
+        if not page.row:
+            return BERT_JOINT_UNKNOWNS
+        unknowns = sum(not (answer and window.holds(answer.first, answer.last)) for window in slid)
+        return UNKNOWNS_PER_QUESTION / max(unknowns, UNKNOWNS_PER_QUESTION)
 
     def _windows(self, query: list[int], marked: MarkedPage, max_length: int) -> list[Window]:
         """Ranked candidates are no neighbours, so each is read by itself."""

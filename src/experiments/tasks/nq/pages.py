@@ -41,6 +41,7 @@ class PageAnswer(Annotation, total=False):
     short_answers_score: float
     gold: list[Annotation]
     was_read: bool  # with a ranker, whether the gold long answer was among the candidates that it chose
+    unread_candidates: int  # beyond `task.max_contexts`, if there are any
     # The rest of an answer to the user's own question. Offsets point into the context or the page.
     id: str
     has_answer: bool
@@ -54,6 +55,7 @@ class PageAnswer(Annotation, total=False):
     probability: float
     confidence: float
     gold_texts: list[str]
+    withheld: "PageAnswer"  # the answer that was declined, while the threshold is still to be chosen
     windows: int
     window_sums: dict[str, float]
 

@@ -9,6 +9,7 @@ from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.pages import Page, PageAnswer, Unparsed
 from experiments.tasks.nq.reader import page_of
+from experiments.tasks.nq.scorer import text_f1
 from experiments.tasks.qa.text_marks import first_place
 
 
@@ -21,34 +22,45 @@ def review(
     for row, (example, answer) in enumerate(zip(examples, answers, strict=True)):
         if example is None or not (page := page_of(example)).annotations:
             continue
-        outcomes = (scoring.outcomes([answer | {"gold": page.annotations}], kind) for kind in scoring.KINDS)
+        judged = [answer | {"gold": page.annotations}]
+        outcomes = (scoring.given_outcomes(judged, kind) for kind in scoring.KINDS)
         is_right, has_gold = zip(*(outcome[0, :2] for outcome in outcomes), strict=True)
         kind, gold = _gold(page, *has_gold)
-        counts.setdefault(kind, Counter()).update(examples=1, long=int(is_right[0]), short=int(is_right[1]))
+        tally = {"examples": 1, "long answer right": int(is_right[0]), "short answer right": int(is_right[1])}
+        tally |= {"declined": int(not answer["has_answer"])} if page.row else {}
+        counts.setdefault(kind, Counter()).update(tally)
         name, long, short = (
             page.row.id if page.row else page.id,
             answer["long_answer_text"],
             answer["short_answer_text"],
         )
-        if is_wrong := is_right != has_gold:
+        is_wrong, outcome = is_right != has_gold, "no gold to match" if kind == "no answer" else "right"
+        if page.row:  # as the main metric has it
+            is_wrong, outcome = text_f1(short, [text for text, _ in page.row.answers or ()]) < 1, "right"
+        if is_wrong:
             mistakes.append(Mistake(row, name, page.question, gold, short or long, None))
         facts = {
             "type": kind,
-            "outcome": "wrong" if is_wrong else "no gold to match" if kind == "no answer" else "right",
+            "outcome": "wrong" if is_wrong else outcome,
             "gold": findings.shortened(gold) or "(none)",
-            "predicted": short or "(long only)",
+            "predicted": short or ("(long only)" if long else "(none)"),
             "score": answer["long_answer_score"],
             "id": str(name),
         }
-        passages = findings.marked(long, first_place(gold, long), first_place(short, long))
+        start = answer.get("start_in_long")
+        predicted = first_place(short, long) if start is None else (start, start + len(short))
+        passages = findings.marked(long, predicted if gold == short else first_place(gold, long), predicted)
         cases.append(Case(passages, facts | places[row], findings.shortened(page.question), {"type": [kind]}))
+    columns = next(iter(counts.values()), Counter())
     table = [(kind, *count.values()) for kind, count in counts.items()]
     sections = [
         Section(
             "By type of gold answer",
-            "These counts use no threshold: the model answers every question, "
+            "These counts are of the answers that the model gives."
+            if "declined" in columns
+            else "These counts use no threshold: the model answers every question, "
             "and the official score then keeps the surest.",
-            table=[("type", "examples", "long answer right", "short answer right"), *table],
+            table=[("type", *columns), *table],
         ),
         Section(
             "Answers",

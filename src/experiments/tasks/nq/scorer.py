@@ -1,20 +1,26 @@
 """A page's answer, the official scores, and the official and Kaggle files."""
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import cast
 
+import numpy as np
+
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
-from experiments.core.metrics import LOSS, Metric
-from experiments.tasks.extras import NO_CONFIDENCE, Remarks
+from experiments.core.metrics import LOSS, ExampleStatistics, Metric
+from experiments.tasks.extras import NO_CONFIDENCE, Remarks, Tuned
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.pages import PageAnswer
+from experiments.tasks.nq.ranker import Ranker
+from experiments.tasks.nq.settings import NqSettings
+from experiments.tasks.nq.threshold import EVEN_ODDS, as_decisions, best_threshold
 from experiments.tasks.protocols import Outputs, Scorer, Scores
 from experiments.tasks.qa import text_marks
 
@@ -32,6 +38,7 @@ OWN_COLUMNS = (
     *("id", "short_answer_text", "confidence", "has_answer", "start", "end"),
     *("long_answer_text", "long_start", "long_end"),
 )
+TIE_BREAK = 1e-4  # of one right answer
 WINDOW_LOSSES = ("start_loss", "end_loss", "type_loss")
 WINDOW_FIGURES = ("start_accuracy", "end_accuracy", "type_accuracy", *WINDOW_LOSSES)
 ONE_VOTE = (
@@ -70,11 +77,39 @@ class NqScorer(WindowScorer):
         *(_official_f1(kind, [kind]) for kind in scoring.KINDS),
     )
 
-    def __init__(self, max_answer_length: int) -> None:
-        self._max_answer_length = max_answer_length
+    applies_threshold = False  # the official scorer searches its own, so its answers keep their raw scores
+
+    def __init__(self, settings: NqSettings, threshold: float | None, ranker: Ranker | None = None) -> None:
+        """`threshold` is None in training, which has yet to choose it."""
+        self._settings, self._threshold, self._ranker = settings, threshold, ranker
 
     def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> PageAnswer:
-        return decoding.decode(metadata, outputs, self._max_answer_length) | super().decode(metadata, outputs)
+        answer = decoding.decode(metadata, outputs, self._settings.max_answer_length)
+        return self._decided(answer | super().decode(metadata, outputs))
+
+    def _decided(self, answer: PageAnswer) -> PageAnswer:
+        answer = answer.get("withheld", answer)
+        threshold = EVEN_ODDS if self._threshold is None else self._threshold
+        if not answer.get("has_answer") or answer["long_answer_score"] > threshold:
+            return answer
+        declined = decoding.declined(answer)
+        return declined | {"withheld": answer} if self._threshold is None else declined
+
+    def tune(self, predictions: Sequence[PageAnswer]) -> Tuned | None:
+        """NQ's own records choose a threshold too, for when the model is asked about a user's page."""
+        answers = [answer.get("withheld", answer) for answer in predictions]
+        scores = np.array([answer["long_answer_score"] for answer in answers])
+        has_text = scores > decoding.NO_ANSWER_SCORE
+        threshold = best_threshold(scores[has_text], self._gains(answers)[has_text])
+        tuned, applies = copy.copy(self), self.applies_threshold
+        tuned._threshold = threshold
+        chosen = as_decisions(threshold, self._ranker)
+        return Tuned(tuned, tuned._decided, chosen, bears_on_scores=applies, ranks_weights=applies)
+
+    def _gains(self, answers: Sequence[PageAnswer]) -> np.ndarray:
+        """At the best F1, answers pay for as long as the share that is right exceeds half of that F1."""
+        best_f1 = scoring.statistics(answers, ["long"]).score()
+        return scoring.outcomes(answers, "long")[:, 0] - best_f1 / 2
 
     def score(self, predictions: Sequence[PageAnswer]) -> Scores:
         official = scoring.score(predictions)
@@ -128,32 +163,66 @@ class NqScorer(WindowScorer):
         return Remarks(remarks)
 
 
+def text_f1(text: str, gold: Sequence[str]) -> float:
+    """SQuAD 2.0's F1 as a fraction. It gives credit for a part of an answer, and for rightly giving none."""
+    return text_marks.marks(text, gold, may_abstain=True)[1] / 100
+
+
+TEXT_F1 = Metric[PageAnswer].mean(
+    "short-text-f1", lambda answer: text_f1(answer["short_answer_text"], answer["gold_texts"])
+)
+LONG_F1 = Metric[PageAnswer].resampled(
+    "long-f1",
+    lambda answers: ExampleStatistics(
+        "mean_f1", scoring.given_outcomes(answers, "long")[:, :3].astype(np.int8)
+    ),
+)
+
+
 class OwnPageScorer(NqScorer):
-    """Also scores the short answers' text as SQuAD 2.0 does, which gives credit for a part of it."""
+    """Its first metrics are of the answers that are given. The official ones ignore what was declined."""
 
     own_fields = (*PageAnswer.__annotations__,)
-    metrics = (
-        *NqScorer.metrics,
-        Metric.mean(
-            "short-text-f1",
-            lambda each: text_marks.marks(each["short_answer_text"], each["gold_texts"], True)[1] / 100,
-        ),
-    )
+    metrics = (TEXT_F1, LONG_F1, *NqScorer.metrics)
+    applies_threshold = True
 
     @property
     def shown_metrics(self) -> list[str]:
-        return [metric.name for metric in self.metrics[:4]]
+        return [TEXT_F1.name, LONG_F1.name]
+
+    def _gains(self, answers: Sequence[PageAnswer]) -> np.ndarray:
+        """Where the metric is indifferent, a question is answered if the page has its answer."""
+        return np.array(
+            [
+                text_f1(answer["short_answer_text"], answer["gold_texts"])
+                - text_f1("", answer["gold_texts"])
+                + (TIE_BREAK if answer["gold_texts"] else -TIE_BREAK)
+                for answer in answers
+            ]
+        )
+
+    def remarks(self, predictions: Sequence[PageAnswer]) -> Remarks:
+        declined = [not answer["has_answer"] for answer in predictions if answer["gold_texts"]]
+        answered = [answer["has_answer"] for answer in predictions if not answer["gold_texts"]]
+        counts = f"declines {sum(declined):,} of the {len(declined):,} questions that have an answer"
+        if answered:
+            counts += f", and answers {sum(answered):,} of the {len(answered):,} that have none"
+        else:
+            counts += ". No question here lacks one, so these rows do not show whether it can tell"
+        return Remarks({"no answer": f"the model {counts}", **super().remarks(predictions).closing})
 
     def file_formats(self, split: str, scores: Scores, with_gold: bool) -> dict[str, FileFormat[PageAnswer]]:
+        is_limited = self._settings.max_contexts and not self._ranker
+        columns = (*OWN_COLUMNS, "unread_candidates") if is_limited else OWN_COLUMNS
         return {
-            f"{split}.csv": delimited(OWN_COLUMNS, lambda each: [list(map(each.get, OWN_COLUMNS))]),
+            f"{split}.csv": delimited(columns, lambda each: [list(map(each.get, columns))]),
             f"{split}.jsonl": json_lines(_readable),
             f"{split}.json": OFFICIAL_FILE,
         }
 
 
 def _readable(answer: PageAnswer) -> JsonObject:
-    for_scoring = ("window_sums", "gold", "gold_texts", "was_read")
+    for_scoring = ("window_sums", "gold", "gold_texts", "was_read", "withheld")
     return {key: value for key, value in answer.items() if key not in for_scoring}
 
 

@@ -60,6 +60,13 @@ def outcomes(predictions: Sequence[PageAnswer], kind: str) -> np.ndarray:
     return np.array(rows, float)
 
 
+def given_outcomes(answers: Sequence[PageAnswer], kind: str) -> np.ndarray:
+    """As `outcomes`, but an answer that was declined is neither predicted nor correct."""
+    rows = outcomes(answers, kind)
+    rows[:, [0, 2]] *= [[answer.get("has_answer", True)] for answer in answers]
+    return rows
+
+
 def _curve_figures(rows: np.ndarray) -> dict[str, float]:
     correct, has_gold, predicted, scores = rows[np.argsort(-rows[:, 3], kind="stable")].T
     last_of_tie = np.append(scores[1:] != scores[:-1], True)

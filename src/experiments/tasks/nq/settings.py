@@ -11,6 +11,8 @@ from experiments.core.json_values import JsonObject
 from experiments.tasks.qa.settings import WindowSettings
 
 USUAL_TOP = 4
+BERT_JOINT_CONTEXTS = 48
+BERT_JOINT_UNKNOWNS = 0.02
 
 
 def _absolute(source: str) -> str:
@@ -21,14 +23,16 @@ def _absolute(source: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class NqSettings(WindowSettings):
-    max_contexts: Count
-    """The most candidates that are kept of a page, counting the empty first one."""
+    max_contexts: Count | None
+    """Without a ranker, the most candidates that are read of a page, counting the empty first one. By default
+    your own page is read whole, and NQ's records have a limit of 48."""
     max_position: Count
     """The number at which markers such as [Paragraph=7] stop counting."""
     skip_nested_contexts: bool
     """Whether only top-level candidates are kept."""
-    include_unknowns: Share
-    """The share of the training windows without an answer that is kept. Evaluation keeps all."""
+    include_unknowns: Share | None
+    """The share of the training windows without an answer that is kept. By default about four are kept for
+    each question on your own page, and 0.02 of those of NQ's records. Evaluation keeps all."""
     ranker: AfterFeatures[Input[Annotated[Source, AfterValidator(_absolute)] | None]] = None
     """A cross-encoder that orders all of a page's candidates. It is a Hub id, a folder or an earlier run."""
     top_candidates: Added[Count] = USUAL_TOP
@@ -37,5 +41,5 @@ class NqSettings(WindowSettings):
     """Whether a holdout takes whole questions and not whole pages. A run keeps its own value."""
 
     def neutral_values(self) -> JsonObject:
-        unused = {"max_contexts": 48} if self.ranker else {"top_candidates": USUAL_TOP}
+        unused = {"max_contexts": BERT_JOINT_CONTEXTS} if self.ranker else {"top_candidates": USUAL_TOP}
         return super().neutral_values() | unused

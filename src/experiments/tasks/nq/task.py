@@ -8,15 +8,18 @@ from experiments.core import fingerprints
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
+from experiments.readers import text
 from experiments.runs.folder import Run
+from experiments.runs.identity import Identity
+from experiments.tasks import prediction_rows
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.nq import pages, ranker, scoring
+from experiments.tasks.nq import pages, ranker, scoring, threshold
 from experiments.tasks.nq.featurizer import AnswerType, NqFeaturizer
 from experiments.tasks.nq.markers import Markers
 from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.nq.reader import NqReader, holds_own_pages, holds_records, page_of
 from experiments.tasks.nq.review import review
-from experiments.tasks.nq.scorer import ONE_VOTE, NqScorer, OwnPageScorer, WindowScorer
+from experiments.tasks.nq.scorer import ONE_VOTE, TEXT_F1, NqScorer, OwnPageScorer, WindowScorer, text_f1
 from experiments.tasks.nq.settings import NqSettings
 from experiments.tasks.protocols import FittedTask, Model, Scores
 from experiments.tasks.qa import windows
@@ -54,9 +57,11 @@ class NaturalQuestions(EncoderTask[NqSettings]):
         return Ranker.of_backbone(ranker.backbone_of(source))
 
     def load(self, run: Run | None, splits: Mapping[str, Split] = {}) -> FittedTask:
-        scorer = self._scorer(splits)
         markers = Markers.of(self.backbone)
-        ranking = self._ranker(run)
+        ranking, settings = self._ranker(run), self._settings_in_force()
+        is_training = self.config.needs.plans_run and not self.trained
+        chosen = None if is_training else threshold.threshold_in(self.backbone.decisions, ranking)
+        scorer = self._scorer(splits, settings, chosen, ranking)
 
         def build(parameters: "Parameters") -> Model:
             from experiments.tasks.qa.model import SpanModel
@@ -65,17 +70,30 @@ class NaturalQuestions(EncoderTask[NqSettings]):
             return SpanModel(parameters, encoder, self.settings, len(AnswerType))
 
         without_weights = dataclasses.replace(self.backbone, read_weights=dict)  # it is sent to workers
-        featurizer = NqFeaturizer(without_weights, markers, self.settings, self.config.data.seed, ranking)
+        featurizer = NqFeaturizer(without_weights, markers, settings, self.config.data.seed, ranking)
         return FittedTask(
             featurizer,
             self.model_builder(build, **(ranking.assets if ranking else {})),
             scorer,
             self.serving(
-                "Natural Questions' heads", from_logits=windows.from_logits, pipeline="question-answering"
+                "Natural Questions' heads",
+                from_logits=windows.from_logits,
+                pipeline="question-answering",
+                decisions={} if chosen is None else threshold.as_decisions(chosen, ranking),
+                decision_rule="" if chosen is None else threshold.in_words(chosen, ranking),
             ),
         )
 
-    def _scorer(self, splits: Mapping[str, Split]) -> WindowScorer:
+    def _settings_in_force(self) -> NqSettings:
+        """A run whose limit on candidates was only the default of its release reads a user's whole page."""
+        is_former = self.trained and "task.max_contexts" in Identity.stored(self.trained).former_defaults
+        if is_former and "task.max_contexts" not in self.config.typed:
+            return dataclasses.replace(self.settings, max_contexts=None)
+        return self.settings
+
+    def _scorer(
+        self, splits: Mapping[str, Split], settings: NqSettings, chosen: float | None, ranking: Ranker | None
+    ) -> WindowScorer:
         if any(split.is_test and holds_records(split) for split in splits.values()):
             raise UserError("data.test: TFRecords hold no pages to take answers from. Pass the JSONL files.")
         if "eval" in splits and holds_records(splits["eval"]):
@@ -88,13 +106,15 @@ class NaturalQuestions(EncoderTask[NqSettings]):
             raise UserError(
                 "data.eval and data.test must both be Natural Questions' records, or both tables."
             )
-        return (NqScorer if False in kinds else OwnPageScorer)(self.settings.max_answer_length)
+        return (NqScorer if False in kinds else OwnPageScorer)(settings, chosen, ranking)
 
     def score_file(self, path: str, gold: Split) -> Scores:
         if holds_records(gold):
             raise UserError(
                 "data.eval: TFRecords hold no annotations to score against. Pass the JSONL files."
             )
+        if holds_own_pages(gold) and text.suffix(path) != ".json":
+            return self._score_answers(path, gold)
         predicted = scoring.read_predictions(path)
         examples: Iterator[Any] = self.dataset.examples(gold)
         if is_table := holds_own_pages(gold):
@@ -118,6 +138,21 @@ class NaturalQuestions(EncoderTask[NqSettings]):
         if scores["votes"] == 1 and not is_table:
             log.info("Note: %s.", ONE_VOTE)
         return scores
+
+    def _score_answers(self, path: str, gold: Split) -> Scores:
+        """For a table of the answers that were given, where the official format has raw scores."""
+        examples: Iterator[Any] = self.dataset.examples(gold)
+        questions = [example.question for example in examples]
+        rows = prediction_rows.rows_of(path, ["short_answer_text", "answer"], self.config.data)
+        rows = prediction_rows.matched(path, rows, [question.id.removeprefix("'") for question in questions])
+        marks = [
+            text_f1(str(row.cells["value"]), [accepted for accepted, _ in question.answers])
+            for row, question in zip(rows, questions, strict=True)
+            if question.answers is not None
+        ]
+        if not marks:
+            raise UserError(f"{gold.files[0]} has no answers to score against.")
+        return {"examples": len(marks), TEXT_F1.name: sum(marks) / len(marks)}
 
 
 TASK = NaturalQuestions

@@ -9,6 +9,7 @@ from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.datasets.examples import Split
 from experiments.readers import text
+from experiments.runs.folder import Run
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.protocols import FittedTask, Model, Scores
 from experiments.tasks.qa import windows
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from experiments.models.parameters import Parameters
 
 VERSION_FILE = "squad.json"
+NO_ANSWER_RULE = (
+    "There is no answer unless a span's start and end logits add up to more than the first token's."
+)
 
 
 class Squad(EncoderTask[SquadSettings]):
@@ -35,13 +39,20 @@ class Squad(EncoderTask[SquadSettings]):
         return SquadReader(self.config)
 
     def fit(self, splits: Mapping[str, Split]) -> FittedTask:
-        scorer = self._scorer(splits)
+        scorer = self._scorer(splits, learnt := self._learnt_to_abstain())
+        if scorer.may_abstain and not (learnt or self.settings.version or self.config.needs.plans_run):
+            log.info("These rows let the model abstain. For the same answers in use, add task.version=2.0.")
         version = json.dumps({"may_abstain": scorer.may_abstain}).encode()
         return FittedTask(
             SquadFeaturizer(self.backbone, self.settings),
             self.model_builder(self._build, **{VERSION_FILE: version}),
             scorer,
-            self.serving("QuestionAnswering", from_logits=windows.from_logits),
+            self.serving(
+                "QuestionAnswering",
+                from_logits=windows.from_logits,
+                decisions={"may_abstain": scorer.may_abstain},
+                decision_rule=NO_ANSWER_RULE * scorer.may_abstain,
+            ),
         )
 
     def _build(self, parameters: "Parameters") -> Model:
@@ -49,7 +60,15 @@ class Squad(EncoderTask[SquadSettings]):
 
         return SpanModel(parameters, self.build_encoder(parameters), self.settings)
 
-    def _scorer(self, splits: Mapping[str, Split]) -> SquadScorer:
+    def _learnt_to_abstain(self) -> bool | None:
+        """What the model's run or export says. None for a published model, and for one that is to train."""
+        if not self.trained and self.config.needs.plans_run and self.config.trainer.trains:
+            return None
+        run = self.trained or Run(self.backbone.name)
+        recorded = run.json_asset(VERSION_FILE) if run.has_asset(VERSION_FILE) else self.backbone.decisions
+        return recorded.get("may_abstain")
+
+    def _scorer(self, splits: Mapping[str, Split], learnt_to_abstain: bool | None = None) -> SquadScorer:
         for name, split in splits.items():
             if not split.is_train and (shared := self.dataset.summarised(split, _shared_ids)):
                 log.warning(
@@ -62,13 +81,14 @@ class Squad(EncoderTask[SquadSettings]):
             for split in splits.values()
             if not split.is_test
         )
-        if self.trained and self.trained.has_asset(VERSION_FILE):
-            unanswerable |= self.trained.json_asset(VERSION_FILE)["may_abstain"]
-        if unanswerable and version == 1.1:
+        if (unanswerable or learnt_to_abstain) and version == 1.1:
             raise UserError(
                 "task.version=1.1, but some questions have no answer, as in 2.0. Leave task.version out."
             )
-        return SquadScorer(self.settings.max_answer_length, may_abstain=unanswerable or version == 2)
+        # A model that is only scored must give the answers that it gives in use, whatever the rows are like.
+        may_use_rows = learnt_to_abstain is None or (self.config.needs.plans_run and not self.trained)
+        may_abstain = bool(learnt_to_abstain or version == 2 or (unanswerable and may_use_rows))
+        return SquadScorer(self.settings.max_answer_length, may_abstain)
 
     def score_file(self, path: str, gold: Split) -> Scores:
         questions = list(self.dataset.examples(gold))
