@@ -1,6 +1,9 @@
 """`recipe=nq_cpu` on pages derived from QED's paragraphs. None of this is the official NQ score.
 
-`python benchmarks/nq_cpu.py [TRAINING DEV]` takes only so many questions for training and for the dev pages.
+It uses all 7,167 training questions, less those that share a paragraph with the validation or the dev set.
+Stop it at any time: the same command goes on from the run's last checkpoint.
+`python benchmarks/nq_cpu.py TRAINING PAGES GOLD` takes only so many questions for training, for the derived
+dev pages and for the dev set's gold paragraphs. Each number is optional.
 """
 
 import json
@@ -14,7 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import experiments
 from experiments.tasks.qa import text_marks
 
-from commands import DATA, OUTPUTS, evaluate, train
+from commands import DATA, OUTPUTS, evaluate
 
 FOLDER = OUTPUTS / "nq_cpu_data"
 REAL_PAGES = f"data.eval={DATA / 'nq/nq-dev-10.jsonl.gz'}"
@@ -58,7 +61,7 @@ def pages(rows, size, count=None):
         yield question | {"context": "\n".join(others), "answers": answers}
 
 
-def write_pages(training_count=None, dev_count=None):
+def write_pages(training_count=None, dev_count=None, gold_count=None):
     dev = rows_in("qed-dev*")
     in_dev = {row["paragraph_text"] for row in dev}
     rest = [row for row in rows_in("nq-train-*") if row["paragraph_text"] not in in_dev and answers_of(row)]
@@ -67,11 +70,13 @@ def write_pages(training_count=None, dev_count=None):
         "train": pages([row for row in rest if row["paragraph_text"] not in held_out], 4, training_count),
         "validation": pages(rest[:VALIDATION_QUESTIONS], 8),
         "dev_pages": pages(dev, 8, dev_count),
-        "dev_gold": pages(dev, 1),
+        "dev_gold": pages(dev, 1, gold_count),
     }
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name, own in sets.items():
-        (FOLDER / f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in own))
+        lines = [json.dumps(row) + "\n" for row in own]
+        (FOLDER / f"{name}.jsonl").write_text("".join(lines))
+        print(f"{name}: {len(lines):,} pages", flush=True)
 
 
 def answered(model, name):
@@ -84,6 +89,14 @@ def squad_marks(pairs, field):
         text_marks.marks(own[field], [each["text"] for each in row["answers"]], False) for row, own in pairs
     ]
     return "exact match {:.1f}, F1 {:.1f}".format(*np.mean(marks, axis=0))
+
+
+def declined(pairs):
+    """The shares at the run's threshold, and at the threshold of a run without validation rows."""
+    shares = np.mean([(not answer["has_answer"], answer["long_answer_score"] <= 0) for _, answer in pairs], 0)
+    return "declines {:.3f} of {count}; at the threshold 0 it would be {:.3f}".format(
+        *shares, count=len(pairs)
+    )
 
 
 def chose_gold(row, answer):
@@ -116,21 +129,24 @@ def time_on_real_pages(run, *overrides):
 def main():
     write_pages(*map(int, sys.argv[1:]))
     started = time.perf_counter()
-    result = train(
-        "recipe=nq_cpu", f"data.train={FOLDER}/train.jsonl", f"data.eval={FOLDER}/validation.jsonl"
-    )
-    print(f"{result['run']}: {(time.perf_counter() - started) / 60:.0f} minutes", flush=True)
+    result = experiments.run(
+        "recipe=nq_cpu",
+        *(f"data.train={FOLDER}/train.jsonl", f"data.eval={FOLDER}/validation.jsonl"),
+        *(f"output_dir={OUTPUTS}", "trainer.checkpoint_every=50"),
+    ).details
+    print(f"{result['run']}: {(time.perf_counter() - started) / 60:.0f} minutes since this start", flush=True)
     model = experiments.load(result["run"])
     gold = answered(model, "dev_gold")
     print(f"Gold paragraph, always answering: {squad_marks(gold, 'best_guess')}")
-    print(f"Gold paragraph, free to say no: {squad_marks(gold, 'short_answer_text')}", flush=True)
+    print(f"Gold paragraph, free to say no: {squad_marks(gold, 'short_answer_text')}")
+    print(f"  {declined(gold)}", flush=True)
     derived = answered(model, "dev_pages")
     having = [(row, own) for row, own in derived if row["answers"]]
-    lacking = [own["has_answer"] for row, own in derived if not row["answers"]]
+    lacking = [(row, own) for row, own in derived if not row["answers"]]
     print(f"Derived pages: the right paragraph {np.mean([chose_gold(*each) for each in having]):.3f}")
     print(f"  short answers: {squad_marks(having, 'best_guess')}")
-    print(f"  answers {np.mean([own['has_answer'] for _, own in having]):.3f} of {len(having)} that have one")
-    print(f"  and {np.mean(lacking):.3f} of {len(lacking)} that have none", flush=True)
+    print(f"  with an answer: {declined(having)}")
+    print(f"  without one: {declined(lacking)}", flush=True)
     scores = evaluate(f"run={result['run']}", REAL_PAGES)
     print("Real pages:", {key: value for key, value in scores.items() if key.endswith(("f1", "r-recall"))})
     joint = ["task.ranker=null", "task.max_length=512", "task.doc_stride=128"]
