@@ -54,6 +54,7 @@ data:
   group: null # a column whose equal values stay on one side
   time: null # a column by which the newest rows are held out
   by_row: false # lets a holdout part equal texts
+  uneven_folds: false # deals groups out to folds in turn, whatever their sizes
   seed: 0 # of limit, holdout and folds
   encoding: utf-8
   quoted: null # whether quotes in a tab-separated file enclose fields; null looks at the file

@@ -45,7 +45,7 @@ def test_a_metric_picks_the_weights_with_the_least_of_it(docs):
     result = docs(METRIC, "optimizer.lr=0.01", "trainer.epochs=5")
     history = [point["cost"] for point in Run(result.run).read("history.json")["eval"]]
     assert result.eval["cost"] == min(history) < max(history)
-    assert Run(result.run).statistics("eval").score() == result.eval["cost"]
+    assert Run(result.run).row_figures("eval").statistics.score() == result.eval["cost"]
 
 
 def test_an_unknown_metric_gets_the_list_of_known_ones(docs, tmp_path):

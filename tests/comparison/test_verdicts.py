@@ -1,11 +1,15 @@
 """How often a verdict is wrong, on simulated runs."""
 
+import runpy
+
 import numpy as np
 import pytest
 
 from experiments.comparison.frame import Cell, FrameColumn
 from experiments.core import bootstrap
 from experiments.core.metrics import ExampleStatistics
+
+from support import ROOT
 
 
 def called_worse(samples):
@@ -70,3 +74,12 @@ def test_a_large_difference_is_found():
 def test_an_interval_has_a_width_and_stays_in_range(right):
     low, high = bootstrap.interval_of_score(ExampleStatistics("mean", (np.arange(20) < right)[:, None]))
     assert 0 <= low <= right / 20 <= high <= 1 and high - low > 0.1
+
+
+def test_twenty_groups_of_uneven_size_keep_the_level_that_single_rows_miss():
+    simulation = runpy.run_path(ROOT / "benchmarks/grouped_verdicts.py")
+    rates, uneven = simulation["rates"], simulation["CASES"]["Uneven sizes"]
+    covered, false = rates(uneven, 20, 300)
+    assert 0.92 <= covered < 1 and 0.01 < false <= 0.07
+    covered, false = rates(uneven, 20, 40, by_group=False)
+    assert covered < 0.7 and false > 0.25

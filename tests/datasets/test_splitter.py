@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.model_selection import StratifiedGroupKFold
 
 from experiments import UserError
-from experiments.datasets.splitter import Splitter, groups_of, numbered, sampled
+from experiments.core.groups import groups_of, numbered
+from experiments.datasets.splitter import Splitter, sampled
 
 from support import SAMPLES, examples_of, task_for
 
@@ -37,6 +39,23 @@ def test_folds_are_stratified_and_hold_out_every_row_once():
     for name in "ab":
         sizes = [fold.held_out[strata == name].sum() for fold in folds]
         assert max(sizes) - min(sizes) <= 1
+
+
+@pytest.mark.parametrize("groups", [20, 60])
+def test_grouped_folds_are_as_even_as_scikit_learns(groups):
+    """By the range of the folds' sizes and by that of each class's share, over ten tables."""
+    random, spreads = np.random.default_rng(0), []
+    for seed in range(10):
+        group = np.repeat(np.arange(groups), np.ceil(random.lognormal(2.5, 0.9, groups)).astype(int))
+        favourite = random.integers(4, size=groups)[group]
+        label = np.where(random.random(len(group)) < 0.5, favourite, random.integers(4, size=len(group)))
+        ours = [label[fold.held_out] for fold in Splitter(label, group).folds(5, seed)]
+        theirs = [label[rows] for _, rows in StratifiedGroupKFold(5).split(label, label, group)]
+        counts = np.array([[np.bincount(fold, minlength=4) for fold in folds] for folds in (ours, theirs)])
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        spreads.append([np.ptp(counts.sum(axis=2), axis=1), np.ptp(shares, axis=1).mean(axis=1)])
+    ours, theirs = np.mean(spreads, axis=0).T
+    assert (ours <= 1.05 * theirs).all()
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)

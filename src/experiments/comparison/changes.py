@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
-from experiments.comparison.frame import BETTER, WITHIN_NOISE, WORSE, Cell, FrameColumn
+from experiments.comparison.frame import BETTER, NO_GROUPS, TOO_FEW, WITHIN_NOISE, WORSE, Cell, FrameColumn
 from experiments.comparison.rendering import Page, Sheet
 from experiments.core.bootstrap import LEVEL
 from experiments.core.json_values import JsonObject
 from experiments.tasks import findings
 from experiments.tasks.findings import MAX_CASES, Mistake, Section
 
-WORDS = {BETTER: "is better than", WORSE: "is worse than", WITHIN_NOISE: "is within noise of"}
+WORDS = {
+    BETTER: "is better than",
+    WORSE: "is worse than",
+    WITHIN_NOISE: "is within noise of",
+    TOO_FEW: "cannot be told from",
+    NO_GROUPS: "is not judged against",
+}
 
 
 class Changes:
@@ -22,6 +28,7 @@ class Changes:
         column, old = FrameColumn.of(self.title, cells), mistakes[0]
         column.judge_against(column.cells[0])
         self._cells, self._metric = column.cells, column.metric
+        self._notes = column.grouping.notes
         self._accounts = [account for cell in self._cells if (account := cell.scores[0].account)]
         self._models: list[JsonObject] = [{"model": cell.name, "score": cell.mean} for cell in self._cells]
         self._sections = []
@@ -40,7 +47,7 @@ class Changes:
             f"{model['model']} {WORDS[model['verdict']]} {self._cells[0].name}. "
             f"It fixes {model['fixed']:,} rows and breaks {model['broke']:,}."
             for model in self._models[1:]
-        ]
+        ] + self._notes
         for cell, line, account in zip(self._cells, self.lines(), self._accounts, strict=True):
             table.append([cell.name, *cell.texts, *(str(line[key]) for key in rest)])
             notes.append(f"{cell.name} is scored on {account.line}.")
@@ -55,7 +62,7 @@ class Changes:
     def document(self) -> JsonObject:
         pairs = zip(self._models, self._accounts, strict=True)
         models = [model | {"account": account.stored()} for model, account in pairs]
-        return {"level": LEVEL, "metric": self._metric, "models": models}
+        return {"level": LEVEL, "metric": self._metric, "models": models, "notes": self._notes}
 
     def page(self) -> Page:
         [sheet] = self.sheets()

@@ -6,14 +6,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from experiments.comparison.scores import RunScore, over_present_classes
+from experiments.comparison.scores import RunScore, grouping_of, over_present_classes
 from experiments.core import bootstrap
 from experiments.core.json_values import JsonObject
+from experiments.reports.grouping import Grouping
 from experiments.reports.records import Record
 
 BEST, BETTER, WORSE = "best", "better", "worse"
 WITHIN_NOISE, BEHIND, NOT_JUDGED = "within noise", "behind, on one seed", "not judged: no saved predictions"
-PHRASES = {WITHIN_NOISE: "Within noise of it", BEHIND: "Behind it, but on one seed", WORSE: "Really worse"}
+TOO_FEW, NO_GROUPS = "too few groups to tell", "not judged: groups unknown"
+PHRASES = {
+    WITHIN_NOISE: "Within noise of it",
+    TOO_FEW: "Too few groups to tell from it",
+    BEHIND: "Behind it, but on one seed",
+    WORSE: "Really worse",
+    NOT_JUDGED: "Not judged, for lack of saved predictions",
+    NO_GROUPS: "Not judged, since the rows' groups are unknown",
+}
 MAX_NAMED = 3  # settings in a sentence
 SAME_CLASSES = (
     "Here macro_f1 is over the classes that these rows have, for every run alike. "
@@ -79,6 +88,7 @@ class FrameColumn:
     lower_is_better: bool = False
     is_ranked: bool = True
     notes: list[str] = field(default_factory=list)
+    grouping: Grouping = field(default_factory=Grouping)
 
     @classmethod
     def of(cls, name: str, cells: list[Cell], split: str = "") -> "FrameColumn":
@@ -98,11 +108,15 @@ class FrameColumn:
         sampled = [
             cell for cell in cells if cell.finished and all(score.statistics for score in cell.finished)
         ]
+        grouping = Grouping()
         if is_paired and len(sampled) > 1:
             seeds = [[score.statistics for score in cell.finished if score.statistics] for cell in sampled]
-            for cell, sample in zip(sampled, bootstrap.samples(seeds), strict=True):
-                cell.sample = sample
-        return cls(name, cells, split, first.metric, first.lower_is_better, is_paired and not is_early, notes)
+            grouping = grouping_of(scores, len(seeds[0][0].columns))
+            if grouping.allows_interval:
+                for cell, sample in zip(sampled, bootstrap.samples(seeds, grouping.groups), strict=True):
+                    cell.sample = sample
+        is_ranked, notes = is_paired and not is_early, notes + grouping.notes
+        return cls(name, cells, split, first.metric, first.lower_is_better, is_ranked, notes, grouping)
 
     def rank(self, score: float | None) -> float:
         """A key that sorts the best first, and the unfinished last."""
@@ -122,12 +136,14 @@ class FrameColumn:
 
     def judge_against(self, reference: Cell) -> None:
         rivals = [cell for cell in self.cells if cell is not reference and cell.mean is not None]
+        groups = self.grouping.groups
+        undecided = TOO_FEW if groups and groups.are_few else WITHIN_NOISE
         for cell in rivals:
-            cell.verdict = NOT_JUDGED
+            cell.verdict = NOT_JUDGED if self.grouping.allows_interval else TOO_FEW if groups else NO_GROUPS
             if cell.sample and reference.sample:
                 low, high = cell.difference = bootstrap.interval(cell.sample, reference.sample, len(rivals))
                 is_worse = (low > 0) == self.lower_is_better
-                cell.verdict = WITHIN_NOISE if low <= 0 <= high else WORSE if is_worse else BETTER
+                cell.verdict = undecided if low <= 0 <= high else WORSE if is_worse else BETTER
 
     def named(self, verdict: str) -> str:
         """The cells that have this verdict."""

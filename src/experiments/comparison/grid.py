@@ -8,7 +8,16 @@ from urllib.parse import quote
 
 import numpy as np
 
-from experiments.comparison.frame import BEST, WORSE, Cell, FrameColumn
+from experiments.comparison.frame import (
+    BEHIND,
+    BEST,
+    NO_GROUPS,
+    NOT_JUDGED,
+    TOO_FEW,
+    WITHIN_NOISE,
+    Cell,
+    FrameColumn,
+)
 from experiments.comparison.rendering import Page, Sheet
 from experiments.comparison.scores import score_of
 from experiments.core import storage
@@ -20,7 +29,15 @@ from experiments.runs.result import HEAD_ESTIMATE, scores_in
 from experiments.tasks.findings import Section
 
 SPLIT_NAMES = {"eval": "validation", "test": "test", HEAD_ESTIMATE: "the head's estimate"}
-DAGGER, EDGE = "†", "‡"
+EDGE = "‡"
+MARKS = {WITHIN_NOISE: "†", BEHIND: "§", TOO_FEW: "?", NOT_JUDGED: "?", NO_GROUPS: "?"}
+# For the marks that only some tables need.
+MEANINGS = {
+    BEHIND: "a score that is behind by more than the choice of rows explains, but on one seed against one",
+    TOO_FEW: "a score whose rows come in too few groups to tell it from the best",
+    NOT_JUDGED: "a score that is not judged, for lack of saved predictions",
+    NO_GROUPS: "a score that is not judged, since its rows' groups are unknown",
+}
 
 
 @dataclass(frozen=True)
@@ -66,7 +83,7 @@ class Grid:
         for _, cell, entry in self._cells:
             values = ", ".join(value + EDGE * (key in entry.at_edge) for key, value in entry.chosen.items())
             score, chosen = cell.texts[0] or entry.failure, values and f"({values})"
-            plain = f"{score}{DAGGER * (cell.verdict not in ('', WORSE))} {chosen}".strip()
+            plain = f"{score}{MARKS.get(cell.verdict, '')} {chosen}".strip()
             rows.setdefault(cell.name, [cell.name]).append(
                 Strong(score, chosen) if cell.verdict == BEST else plain
             )
@@ -84,8 +101,13 @@ class Grid:
             sentences.append(f"A cell has the mean and the standard deviation over {counts} seeds.")
         if any(cell.verdict for cell in cells):
             sentences.append(
-                f"The best of a column is bold, and {DAGGER} marks those not shown to be worse ({LEVEL:.0%})."
+                f"The best of a column is bold, and {MARKS[WITHIN_NOISE]} marks "
+                f"those within noise of it ({LEVEL:.0%})."
             )
+        verdicts = {cell.verdict for cell in cells}
+        sentences += [
+            f"{MARKS[key]} marks {meaning}." for key, meaning in MEANINGS.items() if key in verdicts
+        ]
         if tuned:
             sentences.append(
                 f"In brackets: {tuned}, chosen on the validation set with a seed that is not reported."
@@ -174,11 +196,16 @@ def _average(columns: Sequence[FrameColumn]) -> FrameColumn:
         if len(samples) == len(cells):
             deviations = np.mean([sample.deviations * scale for sample, scale in samples], axis=0)
             span = max(sample.span * scale for sample, scale in samples)
-            average.sample = Sample(average.values, deviations, span)
+            freedom = min(sample.freedom for sample, _ in samples)
+            average.sample = Sample(average.values, deviations, span, freedom)
     lower_is_better = any(column.lower_is_better for column in columns)
     notes = ["Percentages are taken as fractions."] * (len(set(units)) > 1)
     is_ranked = all(column.is_ranked for column in columns)
-    return FrameColumn("Average", averages, "", "", lower_is_better, is_ranked, notes)
+    weakest = min(
+        (column.grouping for column in columns),
+        key=lambda grouping: (grouping.allows_interval, not (grouping.groups and grouping.groups.are_few)),
+    )
+    return FrameColumn("Average", averages, "", "", lower_is_better, is_ranked, notes, weakest)
 
 
 def _is_percentage(column: FrameColumn) -> bool:

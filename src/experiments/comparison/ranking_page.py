@@ -35,6 +35,7 @@ def answer(column: FrameColumn) -> Iterator[str | CopiedCommand]:
     sentences = column.sentences() + [
         f"Even the best is {note}." for note in best.notes if "baseline" in note
     ]
+    sentences += column.grouping.notes
     sentences += [f"Warning: {caveat}" for caveat in (account.caveats.values() if account else ())]
     yield from [" ".join(sentences)] * bool(sentences)
     # A test set must not choose among the seeds.

@@ -14,8 +14,9 @@ from experiments.core import fingerprints
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.core.metrics import ExampleStatistics, Metric
+from experiments.core.metrics import LOSS, ExampleStatistics, Metric
 from experiments.reports import folds, stored
+from experiments.reports.grouping import Grouping, groups_in
 from experiments.reports.records import Record
 from experiments.runs.account import Account
 from experiments.runs.result import HEAD_ESTIMATE, account_in, scores_in
@@ -33,6 +34,7 @@ class RunScore:
     account: Account | None
     records: Sequence[Record] = ()  # none for a model that was scored just now
     split: str = ""
+    groups: np.ndarray | None = None  # of the rows of a model that was scored just now
 
     @property
     def seed(self) -> int:
@@ -66,6 +68,17 @@ class RunScore:
             return True
         is_same_count = self.account.examples == other.account.examples
         return is_same_count and (self._reading == other._reading or self.gold == other.gold)
+
+
+def grouping_of(scores: Sequence[RunScore], rows: int) -> Grouping:
+    """For scores on the same rows. Rows belong together if they do for any of the runs."""
+    known: dict[object, np.ndarray | None] = {}
+    for score in scores:
+        if not score.records:
+            known[id(score)] = score.groups
+        elif known.get(rule := tuple(map(score.records[0].config.get, ("task", "data.group")))) is None:
+            known[rule] = groups_in([record.run for record in score.records], score.split)
+    return Grouping.of(list(known.values()), rows)
 
 
 def gold_fingerprint(predictions: Iterable[Prediction]) -> str:
@@ -144,12 +157,16 @@ def _labelled(runs: Sequence[Record], split: str) -> list[Prediction]:
 def _from_results(
     runs: Sequence[Record], split: str, name: str
 ) -> tuple[float | None, ExampleStatistics | None]:
-    """A run stores its examples' statistics only for its own metric."""
+    """A run stores its examples' statistics only for its own metric and for the loss."""
     scores = [scores_in(record.result, split) for record in runs]
-    if name != runs[0].result["metric"]:
+    figures = [record.run.row_figures(split) for record in runs]
+    if is_main := name == runs[0].result["metric"]:
+        parts = [rows.statistics for rows in figures if rows.statistics]
+    else:
+        parts = [rows.loss for rows in figures if rows.loss and name == LOSS.name]
+    if not is_main and len(parts) < len(runs):
         values, counts = ([part.get(key, math.nan) for part in scores] for key in (name, "examples"))
         return float(np.average(values, weights=counts)), None
-    parts = [part for record in runs if (part := record.run.statistics(split))]
     if len(runs) == 1:
         return scores[0].get(name, runs[0].score), next(iter(parts), None)
     if len(parts) < len(runs) or len({part.columns.shape[1] for part in parts}) > 1:

@@ -356,6 +356,9 @@ class DataConfig(Section):
     """A column of dates or numbers. The newest rows are held out, and a fold trains only on older ones."""
     by_row: Selection[Kept[bool]] = False
     """Whether a holdout may part equal texts, which flatters the score. A run keeps its own value."""
+    uneven_folds: Selection[Kept[bool]] = False
+    """Whether groups are dealt out to folds in turn, even if that makes some folds much larger. A run keeps
+    its own value."""
 
     def problems(self) -> Iterator[str]:
         if self.fold >= (self.folds or 1):

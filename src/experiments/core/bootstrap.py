@@ -4,15 +4,20 @@ Two things vary by chance: which examples were in the evaluation set, and the se
 measured by resampling the examples, the same ones for both settings. The second is the spread of
 each setting's own scores. Resampling the usual three seeds would give far too narrow an interval,
 so each source gets a margin of its own, and Student's t allows for how little three seeds say.
+
+Examples that come in groups are resampled group by group. There may be few of those too, so their
+margin also gets Student's t, with as many degrees of freedom as their uneven sizes leave.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
+from experiments.core.groups import Groups
 from experiments.core.metrics import ExampleStatistics
 
 LEVEL = 0.95
@@ -27,6 +32,7 @@ class Sample:
     scores: np.ndarray  # [seeds]
     deviations: np.ndarray  # [resamples] of the seeds' mean score, as the examples vary
     span: float  # of the metric's range
+    freedom: float = math.inf  # the degrees of freedom of the deviations' spread
 
 
 @functools.lru_cache(maxsize=4)
@@ -36,20 +42,25 @@ def _weights(examples: int, block: int, size: int) -> np.ndarray:
     return np.bincount(draws.ravel(), minlength=size * examples).reshape(size, examples).astype(float)
 
 
-def samples(settings: Sequence[Sequence[ExampleStatistics]]) -> list[Sample]:
+def samples(settings: Sequence[Sequence[ExampleStatistics]], groups: Groups | None = None) -> list[Sample]:
     """For settings that were all scored on the same examples."""
     examples = len(settings[0][0].columns)
     size = max(1, min(RESAMPLES, MAX_WEIGHTS // examples))
     blocks: list[list[np.ndarray]] = [[] for _ in settings]
     for block in range(-(-RESAMPLES // size)):
+        weights = _weights(groups.count if groups else examples, block, size)
+        weights = weights.take(groups.numbers, axis=1) if groups else weights
         for runs, drawn in zip(settings, blocks, strict=True):
-            drawn.append(np.mean([run.resampled(_weights(examples, block, size)) for run in runs], axis=0))
+            drawn.append(np.mean([run.resampled(weights) for run in runs], axis=0))
     means = [np.concatenate(drawn)[:RESAMPLES] for drawn in blocks]
+    freedom = groups.effective_count - 1 if groups else math.inf
+    widening = math.sqrt(1 + 1 / freedom)  # Bessel's correction
     return [
         Sample(
             np.array([run.score() for run in runs]),
-            mean - mean.mean(),
+            (mean - mean.mean()) * widening,
             max(run.bounds[1] for run in runs) - min(run.bounds[0] for run in runs),
+            freedom,
         )
         for runs, mean in zip(settings, means, strict=True)
     ]
@@ -62,11 +73,16 @@ def interval(one: Sample, best: Sample, rivals: int = 1) -> tuple[float, float]:
     with their number, by Šidák's correction.
     """
     quantile = 1 - (1 - LEVEL ** (1 / rivals)) / 2
-    by_examples = ndtri(quantile) * (one.deviations - best.deviations).std()
+    by_examples = _errors(min(one.freedom, best.freedom), quantile) * (one.deviations - best.deviations).std()
     radius = np.hypot(by_examples, _seed_margin(one.scores, best.scores, quantile))
     difference = one.scores.mean() - best.scores.mean()
     span = max(one.span, best.span)
     return float(max(-span, difference - radius)), float(min(span, difference + radius))
+
+
+def _errors(freedom: float, quantile: float) -> float:
+    """How many standard errors that quantile is from the mean."""
+    return float(ndtri(quantile) if math.isinf(freedom) else stdtrit(freedom, quantile))
 
 
 def _seed_margin(one: np.ndarray, other: np.ndarray, quantile: float) -> float:
@@ -84,14 +100,30 @@ def _seed_margin(one: np.ndarray, other: np.ndarray, quantile: float) -> float:
     return float(max(student, stdtrit(freedom, quantile) * np.sqrt(parts.sum())))
 
 
-def interval_of_score(statistics: ExampleStatistics) -> tuple[float, float]:
+def interval_of_score(statistics: ExampleStatistics, groups: Groups | None = None) -> tuple[float, float]:
     """For one run, over the choice of examples."""
     tail = (1 - LEVEL) / 2
-    score = statistics.score()
+    score, [sample] = statistics.score(), samples([[statistics]], groups)
     lowest, highest = statistics.bounds
-    below, above = np.quantile(samples([[statistics]])[0].deviations, [tail, 1 - tail])
+    if groups:
+        error = sample.deviations.std() * _errors(sample.freedom, 1 - tail) / ndtri(1 - tail)
+        shares = _korn_graubard((score - lowest) / sample.span, error / sample.span, tail)
+        low, high = lowest + np.array(shares) * sample.span
+    else:
+        low, high = score + np.quantile(sample.deviations, [tail, 1 - tail])
     # Resampling never draws a kind of example that is not there, so alone it is too sure near either end.
-    unseen = 1 - tail ** (1 / len(statistics.columns))
-    low = min(score + below, score - unseen * (score - lowest))
-    high = max(score + above, score + unseen * (highest - score))
+    unseen = 1 - tail ** (1 / (groups.count if groups else len(statistics.columns)))
+    low, high = min(low, score - unseen * (score - lowest)), max(high, score + unseen * (highest - score))
     return float(max(lowest, low)), float(min(highest, high))
+
+
+def _korn_graubard(share: float, error: float, tail: float) -> tuple[float, float]:
+    """Clopper and Pearson's interval, for as many independent trials as would have this standard error.
+
+    It leans away from the nearer end, as the scores of a few groups do.
+    """
+    if not (0 < share < 1 and error > 1e-6):
+        return share, share
+    trials = share * (1 - share) / error**2
+    hits, misses = share * trials, (1 - share) * trials
+    return float(betaincinv(hits, misses + 1, tail)), float(betaincinv(hits + 1, misses, 1 - tail))

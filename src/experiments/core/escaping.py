@@ -49,6 +49,7 @@ _LATEX = {
     "^": r"\textasciicircum{}",
     "±": r"$\pm$",
     "†": r"$^\dagger$",
+    "§": r"$^\S$",
     "‡": r"$^\ddagger$",
 }
 

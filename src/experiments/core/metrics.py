@@ -46,6 +46,20 @@ class ExampleStatistics:
 
 
 @dataclass(frozen=True)
+class RowFigures:
+    """What a run keeps of the labelled rows of a split, for comparisons. Any part may be missing."""
+
+    statistics: ExampleStatistics | None = None  # of the run's own metric
+    losses: np.ndarray | None = None  # [rows, 2]: a row's summed loss, and the number of terms in it
+    groups: np.ndarray | None = None  # [rows], as `Dataset.groups` gives them
+
+    @property
+    def loss(self) -> ExampleStatistics | None:
+        has_losses = self.losses is not None and len(self.losses)
+        return ExampleStatistics("weighted_mean", np.asarray(self.losses)) if has_losses else None
+
+
+@dataclass(frozen=True)
 class Metric(Generic[P]):
     """A number that is computed from the predictions for all labelled examples."""
 

@@ -10,6 +10,7 @@ from experiments.config.roles import cache_values, settings_of
 from experiments.core import fingerprints, source_code
 from experiments.core.console import log
 from experiments.core.errors import UserError
+from experiments.core.groups import groups_of
 from experiments.core.json_values import Json
 from experiments.datasets import splitter
 from experiments.datasets.examples import Facts, Keyed, Share, Skipped, Split
@@ -143,7 +144,8 @@ class Dataset(Generic[E]):
 
     def survey(self, split: Split) -> Survey:
         """Of every example in the split's files, before any are held out. The files are read once."""
-        with_cells = bool(self._data.group or self._data.time) and (split.is_train or split.share != "all")
+        is_divided = split.is_train or split.share != "all"
+        with_cells = bool(self._data.group or (self._data.time and is_divided))
         name = "train" if split.share != "all" else split.name
         whole = Split(
             name, split.files, split.member, split.labelled, keeps_columns=with_cells, stamps=split.stamps
@@ -152,9 +154,23 @@ class Dataset(Generic[E]):
         return self._held(
             key,
             lambda: fingerprints.remembered(
-                self._cache, key, lambda: survey_of(self.reader, self.examples(whole), with_cells)
+                self._cache, key, lambda: survey_of(self.reader, self.examples(whole), is_divided)
             ),
         )
+
+    def groups(self, split: Split, keys: Iterable[int]) -> np.ndarray:
+        """A number for each of these rows. Those that share a source or a value of `data.group` share it.
+
+        The numbers hold for the whole of the split's files, and so for all folds of them.
+        """
+        survey = self.survey(split)
+        if self._data.group and not any(survey["groups"]):
+            log.warning(
+                "%s has nothing in the column %r of data.group, so intervals take its rows as independent.",
+                split.files[0],
+                self._data.group,
+            )
+        return groups_of(survey["sources"], *filter(None, [survey["groups"]]))[list(keys)]
 
     def summarised(self, split: Split, summarise: Callable[[Iterator[E]], T]) -> T:
         """A JSON value that `summarise` computes from the split's examples. The cache keeps it."""
@@ -164,7 +180,11 @@ class Dataset(Generic[E]):
     def folds_within(self, split: Split, count: int) -> list[Division]:
         """Folds over the split's own examples, without any that has an empty side."""
         inner = self._splitter(split, self._data.by_row).among(self._mask(split))
-        return [fold for fold in inner.folds(count, seed=0) if fold.kept.any() and fold.held_out.any()]
+        return [
+            fold
+            for fold in inner.folds(count, 0, self._data.uneven_folds)
+            if fold.kept.any() and fold.held_out.any()
+        ]
 
     def _read(self, split: Split) -> Iterator[Keyed[E] | Skipped]:
         key = -1
@@ -189,7 +209,7 @@ class Dataset(Generic[E]):
         if split.share != "all" and len(mask):
             whole = self._splitter(split, data.by_row)
             sides = (
-                whole.folds(data.folds, data.seed)[data.fold]
+                whole.folds(data.folds, data.seed, data.uneven_folds)[data.fold]
                 if data.folds
                 else whole.holdout(data.holdout, data.seed)
             )
@@ -237,7 +257,9 @@ class Dataset(Generic[E]):
         is_plain = np.array_equal(ours.groups, plain.groups) and np.array_equal(ours.strata, plain.strata)
         if is_plain and not (data.group or data.time):
             return ""
-        return repr([data.group, data.time, is_plain]) + " by source" * any(self.survey(split)["sources"])
+        by_source = self.reader.holds_out_sources and any(self.survey(split)["sources"])
+        is_balanced = not data.uneven_folds and ours.needs_balancing(data.folds or 1, data.seed)
+        return repr([data.group, data.time, is_plain]) + " by source" * by_source + " balanced" * is_balanced
 
     def file_fingerprints(self, splits: Iterable[Split]) -> dict[str, str]:
         return {path: fingerprints.of_files([path], self._cache) for split in splits for path in split.files}

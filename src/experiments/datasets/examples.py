@@ -70,7 +70,7 @@ class Facts(NamedTuple):
 
     texts: Sequence[str] = ()  # its inputs, in the order of the reader's columns
     label: str = ""  # as it is spelled. A holdout takes an equal share of each
-    source: str = ""  # what several rows may be about, such as a page. A holdout keeps them together
+    source: str = ""  # what several rows may be about, such as a page. They form a group
     cells: Mapping[str, object] | None = None  # the whole row, if the split `keeps_columns`
 
     @property

@@ -47,6 +47,7 @@ class Reader(Generic[S, E]):
     takes_extra_splits = False  # whether `oos_test`, in a JSON file of splits, is read with `test`
     sample: ClassVar[str] = ""  # its folder among the built-in samples
     reading_settings: ClassVar[Sequence[str]] = ()  # under which the same files are another data set
+    has_sources: ClassVar[bool] = False  # whether `describe` names any, for a run whose files are gone
 
     def __init__(self, config: Config) -> None:
         self.config, self.settings = config, cast(S, config.task)
@@ -60,6 +61,11 @@ class Reader(Generic[S, E]):
     def gold_columns(self) -> Sequence[Column | str]:
         """What is learnt. A test set may lack them."""
         return ()
+
+    @property
+    def holds_out_sources(self) -> bool:
+        """Whether a holdout keeps the rows of one `Facts.source` together. An interval always does."""
+        return True
 
     # From files to examples.
 

@@ -1,16 +1,19 @@
 """The one splitter. Everything that holds rows out gets its rows from here.
 
-Rows of one group always stay on one side. scikit-learn's stratified splitters for groups loop over
-them in Python, and would move the rows of earlier runs, so only the splits by time are theirs.
+Rows of one group always stay on one side. scikit-learn's stratified splitters for groups are slow
+on large tables, and may choose other rows in another release, so only the splits by time are theirs.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from experiments.core.errors import UserError
+from experiments.core.groups import numbered
+
+TOLERANCE = 0.02  # folds that differ by no more than this share, or by two rows, count as even
+WEIGHT_OF_STRATA, WEIGHT_OF_SIZE = 100, 30  # in what balancing minimises
 
 
 class Division(NamedTuple):
@@ -21,28 +24,6 @@ class Division(NamedTuple):
 
     kept: np.ndarray
     held_out: np.ndarray
-
-
-def numbered(values: Iterable[Hashable]) -> np.ndarray:
-    """Equal values get one number, in the order in which they first appear."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], int)
-
-
-def groups_of(*columns: Sequence[Hashable]) -> np.ndarray:
-    """Rows that share a value in any column are one group, directly or through others.
-
-    A blank joins nothing.
-    """
-    rows = np.arange(len(columns[0]))
-    links = [numbered(value or ("row", row) for row, value in enumerate(column)) for column in columns]
-    if len(links) == 1 or not len(rows):
-        return links[0]
-    from scipy import sparse
-
-    firsts = np.concatenate([np.unique(each, return_index=True)[1][each] for each in links])
-    graph = sparse.coo_matrix((np.ones(len(firsts)), (np.tile(rows, len(links)), firsts)), (len(rows),) * 2)
-    return numbered(sparse.csgraph.connected_components(graph, directed=False)[1].tolist())
 
 
 @dataclass(frozen=True)
@@ -80,17 +61,49 @@ class Splitter:
             chosen &= place < 1
         return Division(~chosen[self.groups], chosen[self.groups])
 
-    def folds(self, count: int, seed: int) -> list[Division]:
-        """Every stratum is shuffled and dealt out in turn, its largest groups first.
-
-        Some folds may be empty.
-        """
+    def folds(self, count: int, seed: int, may_be_uneven: bool = False) -> list[Division]:
+        """Some folds may be empty."""
         if self.times is not None:
             return self._folds_by_time(count)
+        is_balanced = not may_be_uneven and self.needs_balancing(count, seed)
+        numbers = (self._balanced if is_balanced else self._dealt)(count, seed)[self.groups]
+        return [Division(numbers != fold, numbers == fold) for fold in range(count)]
+
+    def needs_balancing(self, count: int, seed: int) -> bool:
+        """Whether dealing the groups out leaves the folds uneven, in all or in any stratum."""
+        if self.times is not None or count < 2 or len(np.unique(self.groups)) == len(self.groups):
+            return False
+        rows = np.zeros((count, self.strata.max() + 1), int)
+        np.add.at(rows, (self._dealt(count, seed)[self.groups], self.strata), 1)
+        rows = np.column_stack([rows, rows.sum(axis=1)])
+        return bool((np.ptp(rows, axis=0) > np.maximum(2, TOLERANCE * rows.mean(axis=0))).any())
+
+    def _dealt(self, count: int, seed: int) -> np.ndarray:
+        """Each group's fold. Every stratum is shuffled and dealt out in turn, its largest groups first."""
         strata = self._strata_of_groups()
         shuffled = np.random.RandomState([seed, 2]).random_sample(len(strata))
-        numbers = (np.argsort(np.lexsort((shuffled, -np.bincount(self.groups), strata))) % count)[self.groups]
-        return [Division(numbers != fold, numbers == fold) for fold in range(count)]
+        return np.argsort(np.lexsort((shuffled, -np.bincount(self.groups), strata))) % count
+
+    def _balanced(self, count: int, seed: int) -> np.ndarray:
+        """Each group's fold. From the largest on, a group joins the fold that is emptiest in its strata.
+
+        That is the one where it adds least to the chi-square of rows by fold and stratum, plus that of
+        rows by fold. The weights are whole numbers, so that every processor breaks a tie alike.
+        """
+        from scipy import sparse
+
+        sizes, totals = np.bincount(self.groups), np.bincount(self.strata)
+        members = sparse.csr_matrix((np.ones(len(self.groups), np.int64), (self.groups, self.strata)))
+        weights = WEIGHT_OF_STRATA * len(self.groups) // np.maximum(totals, 1)
+        loads, fold_sizes = np.zeros((len(totals), count), np.int64), np.zeros(count, np.int64)
+        folds = np.empty(len(sizes), int)
+        for group in np.lexsort((np.random.RandomState([seed, 2]).random_sample(len(sizes)), -sizes)):
+            entries = slice(*members.indptr[group : group + 2])
+            strata, rows = members.indices[entries], members.data[entries]
+            folds[group] = fold = (rows @ loads[strata] + WEIGHT_OF_SIZE * sizes[group] * fold_sizes).argmin()
+            loads[strata, fold] += rows * weights[strata]
+            fold_sizes[fold] += sizes[group]
+        return folds
 
     def _folds_by_time(self, count: int) -> list[Division]:
         """Each trains only on rows that are older than those that it holds out."""

@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 import numpy as np
 
 from experiments.core.errors import UserError, listing
+from experiments.core.groups import groups_of, numbered
 from experiments.datasets.examples import digest_of
 from experiments.datasets.reader import AnyReader, ReadsLabels
-from experiments.datasets.splitter import Splitter, groups_of, numbered
+from experiments.datasets.splitter import Splitter
 from experiments.readers.columns import folded
 
 
@@ -24,7 +25,8 @@ class Survey(TypedDict):
     times: list[float]  # empty without `data.time`
 
 
-def survey_of(reader: AnyReader, examples: Iterable[Any], with_cells: bool) -> Survey:
+def survey_of(reader: AnyReader, examples: Iterable[Any], is_divided: bool) -> Survey:
+    """Only files that rows are held out from must have the columns for a group and a time."""
     data = reader.config.data
     survey: Survey = {"labels": [], "digests": [], "sources": [], "groups": [], "times": []}
     for example in examples:
@@ -33,17 +35,23 @@ def survey_of(reader: AnyReader, examples: Iterable[Any], with_cells: bool) -> S
         survey["digests"].append(facts.digest)
         survey["sources"].append(digest_of(folded(facts.source)))
         where = getattr(example, "where", "The training data")
-        if with_cells and data.group:
-            survey["groups"].append(_cell(facts.cells or {}, "data.group", data.group, where))
-        if with_cells and data.time:
+        if data.group:
+            is_blank = not is_divided and _header(facts.cells or {}, data.group) is None
+            survey["groups"].append(
+                "" if is_blank else _cell(facts.cells or {}, "data.group", data.group, where)
+            )
+        if is_divided and data.time:
             survey["times"].append(_time(_cell(facts.cells or {}, "data.time", data.time, where), where))
     return survey
 
 
+def _header(columns: Mapping[str, object], name: str) -> str | None:
+    return name if name in columns else next((key for key in columns if folded(key) == folded(name)), None)
+
+
 def _cell(columns: Mapping[str, object], key: str, name: str, where: str) -> str:
-    for header, value in columns.items():
-        if header == name or (name not in columns and folded(header) == folded(name)):
-            return folded(str(value))
+    if (header := _header(columns, name)) is not None:
+        return folded(str(columns[header]))
     known = f"The columns are {listing(columns)}." if columns else "This format has none: use a table."
     raise UserError(f"{where}: there is no column {name!r} for {key}. {known}")
 
@@ -78,7 +86,11 @@ def splitter_of(reader: AnyReader, survey: Survey, by_row: bool) -> Splitter:
     ties: list[Sequence[Hashable]] = [[0] * len(survey["labels"])]
     if not by_row and len(set(survey["digests"])) > 1:
         ties = [survey["digests"]]
-    if not by_row and len(set(survey["sources"])) >= (reader.config.data.folds or 2):
+    if (
+        not by_row
+        and reader.holds_out_sources
+        and len(set(survey["sources"])) >= (reader.config.data.folds or 2)
+    ):
         ties.append(survey["sources"])
     groups = groups_of(*ties, *filter(None, [survey["groups"]]))
     times = np.array(survey["times"]) if survey["times"] else None

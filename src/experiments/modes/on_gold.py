@@ -7,6 +7,7 @@ from experiments.comparison.changes import Changes
 from experiments.comparison.frame import Cell
 from experiments.comparison.scores import RunScore, gold_fingerprint
 from experiments.core.errors import UserError
+from experiments.core.metrics import LOSS, RowFigures
 from experiments.devices import global_settings
 from experiments.inference.predictor import Predictor
 from experiments.reports import stored
@@ -26,21 +27,23 @@ def compare_on(gold: str, models: Sequence[str], overrides: Sequence[str], name:
             )
             predictor = Predictor(config, lambda task: task.dataset.for_evaluation(is_trained=True))
             split = predictor.splits["test"]
-            scored = predictor.evaluate(split, with_new_labels=True)
+            scored = predictor.evaluate(split, with_new_labels=name != LOSS.name)
         task, scorer, evaluation = predictor.task, scored.scorer, scored.evaluation
-        metric = find_metric(scorer, name := name or scorer.metrics[0].name)
-        if not (metric and metric.statistics):
+        metric = LOSS if name == LOSS.name else find_metric(scorer, name := name or scorer.metrics[0].name)
+        statistics = RowFigures(losses=evaluation.losses).loss if metric is LOSS else None
+        if metric and metric.statistics:
+            statistics = metric.statistics(evaluation.labelled)
+        if not (metric and statistics):
             raise UserError(
                 f"{path} has no metric {name} to compare by. Try --metric {scorer.metrics[0].name}."
             )
-        statistics = metric.statistics(evaluation.labelled)
-        cells.append(
-            Cell(
-                path, [RunScore(name, metric.lower_is_better, statistics.score(), statistics, scored.account)]
-            )
+        groups = task.dataset.groups(split, evaluation.labelled_keys)
+        score = RunScore(
+            metric.name, metric.lower_is_better, statistics.score(), statistics, scored.account, groups=groups
         )
+        cells.append(Cell(path, [score]))
         rows = stored.joined(task.dataset.by_key(split), evaluation.by_key)
-        mistakes.append(review(task, scorer, name, rows).mistakes)
+        mistakes.append(review(task, scorer, metric.name, rows).mistakes)
         rows_read.add((scored.account.rows, gold_fingerprint(evaluation.labelled), *evaluation.labelled_keys))
     if len(rows_read) > 1:
         raise UserError(

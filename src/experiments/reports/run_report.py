@@ -18,6 +18,7 @@ from experiments.inference.evaluation_splits import evaluation_splits
 from experiments.inference.predictor import Predictor
 from experiments.pages import page
 from experiments.reports import folds, stored
+from experiments.reports.grouping import Grouping, groups_in
 from experiments.reports.records import SCORED_SPLITS, Record, baselines_of
 from experiments.reports.review import review
 from experiments.reports.stored import Answered
@@ -46,6 +47,7 @@ class ReportedRows:
     rows: Sequence[Answered]
     scores: Scores
     account: Account
+    groups: np.ndarray | None  # of the labelled rows. None if they are not known
     runs: Sequence[Run] = ()  # that stored the predictions. None if the model was run just now
 
     @property
@@ -65,8 +67,12 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     scorer = opening.load(task).scorer
     subject, metric = _subject(task, run, scorer), stored.metric_of(scorer, run.result()["metric"])
     findings = review(task, scorer, metric.name, subject.rows)
-    summary = _summary(run, subject, metric)
-    lead = list(_lead(subject, summary, scorer, findings.advice))
+    interval, grouping = _interval(run, subject, metric)
+    summary = _summary(run, subject, metric) | {
+        "interval": interval,
+        "groups": grouping.groups and grouping.groups.count,
+    }
+    lead = list(_lead(subject, summary, grouping, scorer, findings.advice))
     sections = [*findings.sections, *_curves(subject.runs or [run], metric.name), _settings(Record.of(run))]
     contents = (
         json.dumps(summary | findings.figures | {"summary": lead}, indent=1, ensure_ascii=False),
@@ -112,7 +118,8 @@ def _evaluated(predictor: Predictor) -> ReportedRows:
     name, split = next(iter(predictor.splits.items()))
     scored = predictor.evaluate(split)
     rows = stored.joined(predictor.task.dataset.by_key(split), scored.evaluation.by_key)
-    return ReportedRows(name, rows, scored.evaluation.scores, scored.account)
+    groups = predictor.task.dataset.groups(split, scored.evaluation.labelled_keys)
+    return ReportedRows(name, rows, scored.evaluation.scores, scored.account, groups)
 
 
 def _of_runs(
@@ -124,11 +131,14 @@ def _of_runs(
     accounts = [_account(task, split, rows) for task, rows in zip(tasks, parts, strict=True)]
     predictions = [row.prediction for rows in parts for row in rows]
     if len(runs) == 1 or not all("gold" in prediction for prediction in predictions):
-        return ReportedRows(split, parts[0], scores_in(runs[0].result(), split), accounts[0], runs[:1])
+        scores, first = scores_in(runs[0].result(), split), runs[:1]
+        return ReportedRows(split, parts[0], scores, accounts[0], groups_in(first, split), first)
     whole = Account.of_folds(accounts, tasks[0].config.data.folds or 1)
     account = dataclasses.replace(whole, scope=remarks_of(scorer, predictions).scope)
     scores = {"examples": len(predictions), **scorer.score(predictions)}
-    return ReportedRows(split, [row for rows in parts for row in rows], scores, account, runs)
+    return ReportedRows(
+        split, [row for rows in parts for row in rows], scores, account, groups_in(runs, split), runs
+    )
 
 
 def _account(task: AnyTask, split: str, rows: Sequence[Answered]) -> Account:
@@ -146,13 +156,25 @@ def _account(task: AnyTask, split: str, rows: Sequence[Answered]) -> Account:
     )
 
 
-def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> JsonObject:
-    result, statistics = run.result(), None
+def _interval(
+    run: Run, subject: ReportedRows, metric: Metric[Prediction]
+) -> tuple[tuple[float, float] | None, Grouping]:
+    statistics = None
     labelled = [row.prediction for row in subject.rows if "gold" in row.prediction]
     if labelled and metric.statistics:
         statistics = metric.statistics(labelled)
-    elif subject.runs and metric.name == result["metric"]:
-        statistics = subject.runs[0].statistics(subject.split)
+    elif subject.runs and metric.name == run.result()["metric"]:
+        statistics = subject.runs[0].row_figures(subject.split).statistics
+    if not statistics:
+        return None, Grouping()
+    grouping = Grouping.of([subject.groups], len(statistics.columns))
+    if not grouping.allows_interval:
+        return None, grouping
+    return bootstrap.interval_of_score(statistics, grouping.groups), grouping
+
+
+def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> JsonObject:
+    result = run.result()
     has_baselines = subject.split == next((name for name in SCORED_SPLITS if name in result), None)
     return {
         "format": migrations.FORMAT,
@@ -162,7 +184,6 @@ def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> Jso
         "metric": metric.name,
         "lower_is_better": metric.lower_is_better,
         "score": subject.scores.get(metric.name),
-        "interval": statistics and bootstrap.interval_of_score(statistics),
         "scores": subject.scores,
         "account": subject.account.stored(),
         "baselines": baselines_of([fold.result() for fold in subject.runs if has_baselines], metric.name),
@@ -170,7 +191,11 @@ def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> Jso
 
 
 def _lead(
-    subject: ReportedRows, summary: JsonObject, scorer: Scorer[Prediction], advice: Sequence[str]
+    subject: ReportedRows,
+    summary: JsonObject,
+    grouping: Grouping,
+    scorer: Scorer[Prediction],
+    advice: Sequence[str],
 ) -> Iterator[str]:
     name, score, runs = summary["metric"], summary["score"], subject.runs
     digits = 2 if abs(score) > 10 else 4
@@ -181,6 +206,7 @@ def _lead(
         f"The model's {name} is {score:.{digits}f}{bounds and f' (95% interval: {bounds})'}."
         f"{others and f' It also has {others}.'} It is scored on {subject.account.line}."
     )
+    yield from grouping.notes
     remarks = runs[0].result().get("remarks", {}).get(subject.split, {}) if len(runs) == 1 else {}
     if baselines := summary["baselines"].items():
         yield " ".join(f"{BASELINE_NAMES.get(key, key)} gets {mean:.{digits}f}." for key, mean in baselines)

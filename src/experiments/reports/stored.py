@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from experiments.core.errors import UserError
 from experiments.core.metrics import Metric
+from experiments.datasets.examples import Split
 from experiments.runs import training_rows
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
@@ -60,12 +63,32 @@ def rows_of(task: AnyTask, split: str) -> list[Answered]:
     return joined(examples, dict(zip(keys, predictions, strict=True)))
 
 
+def groups_in_files(task: AnyTask, split: str) -> np.ndarray | None:
+    """The groups of the labelled rows, for a run that stored none. None if its files can no longer tell.
+
+    The result is empty where rows have no groups, which takes no files to tell.
+    """
+    if not (task.config.data.group or task.reader.has_sources):
+        return np.zeros(0, int)
+    rows, now = labelled(rows_of(task, split)), _unchanged_split(task, split)
+    if not (now and rows) or any(row.example is None for row in rows):
+        return None
+    return task.dataset.groups(now, [row.key for row in rows])
+
+
 def _examples(task: AnyTask, split: str) -> dict[int, Any]:
-    """Empty unless the files are still as the run read them."""
+    with suppress(UserError, FileNotFoundError):
+        if now := _unchanged_split(task, split):
+            return task.dataset.by_key(now)
+    return {}
+
+
+def _unchanged_split(task: AnyTask, split: str) -> Split | None:
+    """None unless the files are still as the run read them."""
     assert task.trained
     name = "train" if split == HEAD_ESTIMATE else split
     with suppress(UserError, FileNotFoundError):
         now = task.dataset.for_training().get(name)
         if now and task.dataset.fingerprint(now) == Identity.stored(task.trained).data.get(name):
-            return task.dataset.by_key(now)
-    return {}
+            return now
+    return None

@@ -15,7 +15,7 @@ from experiments.core.console import log
 from experiments.core.errors import DamagedFile, UserError
 from experiments.core.fingerprints import Damaged
 from experiments.core.json_values import Json, JsonObject
-from experiments.core.metrics import FORMULAS, ExampleStatistics
+from experiments.core.metrics import FORMULAS, ExampleStatistics, RowFigures
 from experiments.core.ownership import OutputFolder
 from experiments.core.tensors import checksum, read_checked, write_tensors
 from experiments.models import split_vocabulary
@@ -258,29 +258,35 @@ class Run:
             except ValueError as error:
                 raise _damaged(path) from error
 
-    def write_predictions(
-        self, split: str, files: Mapping[str, str], statistics: ExampleStatistics | None
-    ) -> None:
+    def write_predictions(self, split: str, files: Mapping[str, str], figures: RowFigures | None) -> None:
         """An extended run writes them again. Any that the user has edited by then are set aside."""
         contents: dict[str, str | bytes] = {**files}
-        if statistics:
-            np.savez(packed := io.BytesIO(), **{statistics.formula: statistics.columns})
+        if figures:
+            arrays = {"losses": figures.losses, "groups": figures.groups}
+            if figures.statistics:
+                arrays[figures.statistics.formula] = figures.statistics.columns
+            np.savez(
+                packed := io.BytesIO(), **{name: array for name, array in arrays.items() if array is not None}
+            )
             contents[f"{split}.npz"] = packed.getvalue()
         OutputFolder(self.file("predictions"), set_aside=contents).write(contents)
 
-    def statistics(self, split: str) -> ExampleStatistics | None:
+    def row_figures(self, split: str) -> RowFigures:
+        """Before format 4, a run kept only the statistics."""
         path = self.file("predictions", f"{split}.npz")
         if not storage.exists(path):
-            return None
+            return RowFigures()
         content = io.BytesIO(storage.read_bytes(path))
         try:
-            [(formula, columns)] = np.load(content).items()
-            if formula in FORMULAS:
-                return ExampleStatistics(formula, columns)
+            arrays = dict(np.load(content))
+            losses, groups = arrays.pop("losses", None), arrays.pop("groups", None)
+            if arrays.keys() <= FORMULAS.keys():
+                statistics = (ExampleStatistics(formula, columns) for formula, columns in arrays.items())
+                return RowFigures(next(statistics, None), losses, groups)
         except Exception:  # NumPy and zipfile raise many kinds
             log.debug("Cannot read %s", path, exc_info=True)
         log.warning(
             "%s is damaged, so its run gets no verdict. Delete the run's result.json and repeat its command.",
             path,
         )
-        return None
+        return RowFigures()

@@ -112,7 +112,9 @@ def _export_from_2(stored: JsonObject) -> JsonObject:
 
 
 def _config_from_3(stored: JsonObject) -> JsonObject:
-    """Up to format 3, NQ held out whole questions and not whole pages."""
+    """Up to format 3, NQ held out whole questions and not whole pages, and no folds were balanced."""
+    if stored["data"].get("folds") or stored["task"].get("head_init") == "fitted":
+        stored = stored | {"data": stored["data"] | {"uneven_folds": True}}
     is_nq = stored["task"]["_target_"] == "nq"
     return stored | {"task": stored["task"] | {"by_question": True}} if is_nq else stored
 
@@ -128,6 +130,8 @@ def _identity_from_3(stored: JsonObject) -> JsonObject:
         for key, value in FORMER_DEFAULTS.get(settings["task._target_"], {}).items()
         if config[key] == value and key not in stored["typed"]
     }
+    if config.get("data.folds"):
+        stored = _keeping(stored, {"data.uneven_folds": True})
     # Format 3 took two keys to have no effect on delimited text in a file with an unusual ending.
     structured = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
     if not all(path.lower().removesuffix(".gz").endswith(structured) for path in stored["files"]):

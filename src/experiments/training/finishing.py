@@ -4,10 +4,12 @@ import dataclasses
 import resource
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, cast
 
+from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.core.metrics import LOSS, TRAIN_LOSS, ExampleStatistics
+from experiments.core.metrics import LOSS, TRAIN_LOSS, RowFigures
 from experiments.datasets.dataset import SUBSET, Dataset
 from experiments.datasets.examples import Split
 from experiments.inference.evaluation import Evaluation
@@ -69,7 +71,7 @@ class Finishing:
             ):
                 continue
             validation = scored["eval"].evaluation if "eval" in scored else evaluation
-            self._write_predictions(name, evaluation, scorer, validation.scores)
+            self._write_predictions(name, split, evaluation, scorer, validation.scores)
             if evaluation.scores:
                 rivals = 0 if session.metric is TRAIN_LOSS else len(state.evaluations)
                 is_tuned = bool(tuned and tuned.bears_on_scores)
@@ -87,7 +89,7 @@ class Finishing:
         scorer, examples = self.session.learner.task.scorer, self.dataset.by_key(estimate.split)
         digests = {key: self.dataset.reader.describe(examples[key]).digest for key in estimate.predictions}
         evaluation = Evaluation.of_predictions(dict(estimate.predictions), digests, scorer)
-        self._write_predictions(HEAD_ESTIMATE, evaluation, scorer, {})
+        self._write_predictions(HEAD_ESTIMATE, estimate.split, evaluation, scorer, {})
         account = accounted(evaluation, scorer, self.dataset, estimate.split, None, estimate.chosen).account
         account = dataclasses.replace(
             account,
@@ -99,18 +101,23 @@ class Finishing:
         return Scored(evaluation, scorer, account, {})
 
     def _write_predictions(
-        self, name: str, evaluation: Evaluation, scorer: Scorer[Prediction], validation: Scores
+        self, name: str, split: Split, evaluation: Evaluation, scorer: Scorer[Prediction], validation: Scores
     ) -> None:
-        metric, statistics = self.session.metric, None
-        if metric is LOSS and len(evaluation.losses):
-            statistics = ExampleStatistics("weighted_mean", evaluation.losses)
-        elif metric.statistics and evaluation.labelled:
-            statistics = metric.statistics(evaluation.labelled)
         formats = scorer.file_formats(name, validation, bool(evaluation.labelled))
         files = {file: form.text(evaluation.predictions) for file, form in formats.items()}
+        figures = self._row_figures(split, evaluation) if evaluation.labelled else None
         self.writer.predictions(
-            name, files and files | training_rows.keys_file(name, evaluation.by_key), statistics
+            name, files and files | training_rows.keys_file(name, evaluation.by_key), figures
         )
+
+    def _row_figures(self, split: Split, evaluation: Evaluation) -> RowFigures:
+        metric, figures = self.session.metric, RowFigures(losses=evaluation.losses)
+        statistics = metric.statistics(evaluation.labelled) if metric.statistics else None
+        with suppress(UserError, FileNotFoundError):  # the files were edited or moved during training
+            figures = dataclasses.replace(
+                figures, groups=self.dataset.groups(split, evaluation.labelled_keys)
+            )
+        return dataclasses.replace(figures, statistics=figures.loss if metric is LOSS else statistics)
 
     def _result(self, scored: Mapping[str, Scored]) -> RunResult:
         session, task = self.session, self.session.learner.task

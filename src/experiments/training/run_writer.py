@@ -9,7 +9,7 @@ from experiments.core.backend import tf
 from experiments.core.console import log
 from experiments.core.json_values import Json
 from experiments.core.lease import Lease
-from experiments.core.metrics import ExampleStatistics
+from experiments.core.metrics import RowFigures
 from experiments.core.pictures import Picture
 from experiments.models.parameters import values
 from experiments.runs import environment, saved_code
@@ -33,9 +33,7 @@ class RunWriter:
 
     def profile(self, on: bool) -> None: ...
 
-    def predictions(
-        self, split: str, files: Mapping[str, str], statistics: ExampleStatistics | None
-    ) -> None: ...
+    def predictions(self, split: str, files: Mapping[str, str], figures: RowFigures | None) -> None: ...
 
     def illustrate(
         self,
@@ -123,8 +121,8 @@ class ChiefRunWriter(RunWriter):
             tf.profiler.experimental.stop()
         self._is_profiling = on
 
-    def predictions(self, split: str, files: Mapping[str, str], statistics: ExampleStatistics | None) -> None:
-        self._run.write_predictions(split, files, statistics)
+    def predictions(self, split: str, files: Mapping[str, str], figures: RowFigures | None) -> None:
+        self._run.write_predictions(split, files, figures)
 
     def illustrate(
         self,

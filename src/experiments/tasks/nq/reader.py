@@ -53,11 +53,16 @@ class _PageQuestions(questions.QuestionReader[NqSettings]):
 class NqReader(Reader[NqSettings, Example]):
     columns = (QUESTION, PAGE)
     sample = "nq"
+    has_sources = True
     hub_set = HubSet(
         "google-research-datasets/natural_questions",
         {"eval": "default/validation-*.parquet", "train": "default/train-*.parquet"},
         "data.train='nq-train-*.jsonl.gz' data.eval='nq-dev-*.jsonl.gz', or data=sample",
     )
+
+    @property
+    def holds_out_sources(self) -> bool:
+        return not self.settings.by_question
 
     def folder_layout(self, folder: str) -> FolderLayout:
         files = storage.files_under(folder)
@@ -84,9 +89,8 @@ class NqReader(Reader[NqSettings, Example]):
             cells = pages.details(example) if example.keeps_columns else None
         else:
             return Facts(cells={})
-        if self.settings.by_question:
-            return Facts([question.strip()], cells=cells or {})
-        return Facts([question.strip(), page], source=page, cells=cells or {})
+        texts = [question.strip()] if self.settings.by_question else [question.strip(), page]
+        return Facts(texts, source=page, cells=cells or {})
 
     def example(self, row: Row) -> OwnQuestion:
         named = {folded(header): cell for header, cell in (row.whole or {}).items() if isinstance(cell, str)}

@@ -18,6 +18,8 @@ def _version_of(file: str) -> float:
 
 class SquadReader(QuestionReader[SquadSettings]):
     sample = "squad"
+    has_sources = True
+    holds_out_sources = False
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -42,4 +44,4 @@ class SquadReader(QuestionReader[SquadSettings]):
 
     def describe(self, example: Question) -> Facts:
         label = "unanswerable" if example.answers == [] else ""
-        return Facts([example.text, example.context], label, cells=example.columns or {})
+        return Facts([example.text, example.context], label, example.context, cells=example.columns or {})
