@@ -10,7 +10,7 @@ from experiments.core.console import start_logging
 from experiments.devices import global_settings
 from experiments.inference.predictor import Predictor
 from experiments.inference.python_inputs import Input
-from experiments.modes import runner
+from experiments.modes import idle_keys, runner
 from experiments.modes.result import Result
 from experiments.runs.exported import open_run
 from experiments.tasks.protocols import Prediction
@@ -35,6 +35,7 @@ class TrainedModel:
     def __init__(self, folder: str, overrides: Sequence[str]) -> None:
         with global_settings.preserved():
             config = composition.compose(["mode=predict", *published.overrides_for(folder), *overrides])
+            idle_keys.warn(config)
             self._predictor = Predictor(config)
             self._predictor.engine.load()
 

@@ -67,6 +67,7 @@ def to_config(composed: DictConfig, hydra_node: HydraConf) -> Config:
     overrides: Json = OmegaConf.to_container(hydra_node.overrides.task)
     given = [key_of(text) for text in overrides]
     values["typed"] = list(dict.fromkeys(values.get("typed", []) + given))
+    values["given"] = given
     if isinstance(source := values.get("model", {}).get("source"), str):
         values["model"]["source"] = absolute_source(source)
     _follow_implications(values, given)

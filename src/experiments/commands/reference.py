@@ -71,7 +71,7 @@ def _keys(section: type, prefix: str, defaults: Mapping[str, Json]) -> list[Key]
     names = [
         field.name
         for field in dataclasses.fields(section)
-        if prefix or field.name not in (*schema.SECTIONS, "method", "choices", "typed")
+        if prefix or field.name not in (*schema.SECTIONS, "method", "choices", "typed", "given")
     ]
 
     def shown(value: Json) -> str:

@@ -14,7 +14,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from experiments.config import users_code
+from experiments.config import effects, users_code
+from experiments.config.effects import InSteps, InTraining, OfModel
 from experiments.config.modes import MODES, Mode
 from experiments.config.names import built_in_modules, is_import_path
 from experiments.config.roles import (
@@ -39,8 +40,6 @@ from experiments.config.roles import (
 )
 from experiments.core import storage
 from experiments.core.json_values import Json, JsonObject
-
-USUAL_BATCH_SIZE = 32
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Seed = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
@@ -68,26 +67,23 @@ class Section:
     def problems(self) -> Iterator[str]:
         yield from ()
 
-    def neutral_values(self) -> JsonObject:
-        """The usual value of each key that, given the others, has no effect."""
-        return {}
-
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(Section):
     _target_: Implied[str]
     """The task's name, or the dotted path of your own."""
-    max_length: Annotated[int, Field(ge=8, strict=True), Replaces(("model.own_length",))]
+    max_length: Annotated[
+        int, Field(ge=8, strict=True), Replaces(("model.own_length",)), effects.EVAL_LENGTH_WINS
+    ]
     """The most tokens in one sequence. In a command it replaces model.own_length."""
-    eval_max_length: Added[Annotated[int, Field(ge=8, strict=True)] | None] = None
+    eval_max_length: Annotated[
+        Added[Annotated[int, Field(ge=8, strict=True)] | None], effects.SAME_LENGTH
+    ] = None
     """The same for evaluation and prediction, if it is to differ."""
 
     @property
     def eval_length(self) -> int:
         return self.eval_max_length or self.max_length
-
-    def neutral_values(self) -> JsonObject:
-        return {"eval_max_length": None} if self.eval_max_length == self.max_length else {}
 
     def length_for(self, *, training: bool) -> int:
         return self.max_length if training else self.eval_length
@@ -97,9 +93,9 @@ class TaskSettings(Section):
 class LossSettings(TaskSettings):
     """Of the tasks in which an encoder chooses among classes, tags or positions."""
 
-    loss: AfterFeatures[Added[Training[str]]] = "cross_entropy"
+    loss: InTraining[AfterFeatures[Added[Training[str]]]] = "cross_entropy"
     """The training loss: cross_entropy, focal, or the dotted path of your own. Evaluation keeps the first."""
-    label_smoothing: AfterFeatures[Added[Fraction]] = 0.0
+    label_smoothing: InTraining[AfterFeatures[Added[Fraction]]] = 0.0
     """The share of each training target that is spread over the other choices."""
 
     def problems(self) -> Iterator[str]:
@@ -125,13 +121,13 @@ class EncoderConfig(ModelConfig):
     """Whether the model is a pretrained encoder or a translation Transformer. The preset sets it."""
     source: Fixed[Input[Source]]
     """Where the first weights come from, which is a Hub id, a folder or an earlier run."""
-    revision: Fixed[Input[Text | None]]
+    revision: Annotated[Fixed[Input[Text | None]], effects.SOURCE_IS_A_PATH]
     """The branch, tag or commit of a Hub model."""
     pretrained: bool
     """With false, only the source's config and vocabulary are used, and the weights start at random."""
-    dropout: Fraction | None
+    dropout: InSteps[Fraction | None]
     """The rate of every dropout. By default an encoder keeps its own rates."""
-    head_dropout: Fraction | None
+    head_dropout: InSteps[Fraction | None]
     """The rate of the dropout before the classifier alone."""
     vocab: Fixed[Input[Path | None]]
     """A vocab.txt to use in place of the model's own."""
@@ -140,7 +136,7 @@ class EncoderConfig(ModelConfig):
     vocabulary has capitals."""
     family: Added[str | None] = None
     """The dotted path of a model family of your own."""
-    checkpoint: Fixed[Input[Checkpoint]] = "best"
+    checkpoint: Annotated[Fixed[Input[Checkpoint]], effects.SOURCE_IS_NO_RUN] = "best"
     """Which weights to take if model.source is a run."""
     own_length: Input[bool | None] = None
     """With task.head=mean, whether texts are cut where the sentence encoder's own settings say."""
@@ -162,10 +158,10 @@ class TransformerConfig(ModelConfig):
     """In translation, the number of attention heads."""
     filter_size: Count
     """In translation, the width of the feed-forward layers."""
-    dropout: Fraction
-    inner_dropout: Fraction
+    dropout: InSteps[Fraction]
+    inner_dropout: InSteps[Fraction]
     """In translation, the dropout of the attention weights and inside the feed-forward layers."""
-    checkpoint: Fixed[Input[Checkpoint]] = "best"
+    checkpoint: Annotated[Fixed[Input[Checkpoint]], effects.SOURCE_IS_NO_RUN] = "best"
 
     def problems(self) -> Iterator[str]:
         if self.hidden_size % self.heads or self.hidden_size % 2:
@@ -184,7 +180,7 @@ class OptimizerConfig(Section):
     task suggests."""
     weight_decay: NonNegative
     """Decoupled weight decay. It spares biases and layer norms."""
-    clip_norm: NonNegative | None
+    clip_norm: Annotated[NonNegative | None, effects.NO_CLIPPING]
     """The gradient is scaled down to at most this norm. 0 turns that off."""
     beta1: Fraction
     """The decay of the gradient's running mean."""
@@ -197,41 +193,26 @@ class OptimizerConfig(Section):
     layer_decay: Added[Annotated[float, Field(gt=0, le=1, strict=True)]] = 1.0
     """Each layer's rate is this times that of the layer above it. The head has the whole rate."""
 
-    def neutral_values(self) -> JsonObject:
-        return {"clip_norm": 0.0} if self.clip_norm is None else {}
-
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleConfig(Section):
     _target_: Implied[str]
     """The schedule's name, or the dotted path of your own."""
-    warmup_ratio: Annotated[Share, Replaces(("schedule.warmup_steps",))]
+    warmup_ratio: Annotated[Share, Replaces(("schedule.warmup_steps",)), effects.WARMUP_STEPS_WIN]
     """The share of the run, or of each cycle, in which the rate rises. In a command it replaces
     schedule.warmup_steps."""
     warmup_steps: Annotated[int, Field(ge=0, strict=True)] | None
     """The same as a number of steps. It takes the place of the share."""
-    end_lr: NonNegative
+    end_lr: Annotated[NonNegative, effects.NO_END_RATE]
     """The rate at the end."""
-    power: Positive
+    power: Annotated[Positive, effects.only_with("linear", "cyclic", usual=1.0)]
     """The exponent of the decay, in the linear and cyclic schedules."""
-    cycle_steps: Count | None
+    cycle_steps: Annotated[Count | None, effects.only_with("cyclic", usual=None)]
     """The length of a cycle. By default it is one epoch."""
 
     def problems(self) -> Iterator[str]:
         if self._target_ == "one_cycle" and not self.end_lr:
             yield "schedule.end_lr must be above 0: one_cycle decays by a factor."
-
-    def neutral_values(self) -> JsonObject:
-        if is_import_path(self._target_):
-            return {}
-        is_unused = {
-            "warmup_ratio": self.warmup_steps is not None,
-            "end_lr": self._target_ in ("constant", "noam"),
-            "power": self._target_ not in ("linear", "cyclic"),
-            "cycle_steps": self._target_ != "cyclic",
-        }
-        usual = {"warmup_ratio": 0.1, "end_lr": 0.0, "power": 1.0, "cycle_steps": None}
-        return {key: value for key, value in usual.items() if is_unused[key]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -242,15 +223,14 @@ class TuningConfig(Section):
     """The width of an adapter, or the rank of LoRA."""
     init_scale: Positive | None
     """The standard deviation of their first weights."""
-    freeze_layers: Added[Annotated[int, Field(ge=0, strict=True)] | None] = None
+    freeze_layers: Annotated[Added[Annotated[int, Field(ge=0, strict=True)] | None], effects.ALL_FROZEN] = (
+        None
+    )
     """The embeddings and so many of the lowest layers are not trained."""
     alpha: Fixed[Added[Positive | None]] = None
     """LoRA's update is scaled by this over its rank. By default it equals the rank."""
     targets: Fixed[Added[Annotated[tuple[LoraTarget, ...], Field(min_length=1)] | None]] = None
     """The layers that get LoRA, as a list. By default they are query and value."""
-
-    def neutral_values(self) -> JsonObject:
-        return {"freeze_layers": None} if self.method == "frozen" else {}
 
     def problems(self) -> Iterator[str]:
         adds_weights = self.method in ("adapter", "lora")
@@ -274,11 +254,11 @@ class MethodSettings(Section):
 class StrategyConfig(Section):
     name: Implied[Variant[Literal["auto", "cpu", "gpu", "mirrored", "multi_worker", "tpu"]]]
     """The hardware to train on. strategy= sets it."""
-    num_gpus: Variant[Annotated[int, Field(ge=0, strict=True)] | None]
+    num_gpus: Annotated[Variant[Annotated[int, Field(ge=0, strict=True)] | None], effects.NO_GPUS]
     """How many GPUs to use. By default all are used."""
     cpu_replicas: Variant[Count | None]
     """Mirrors the model over so many logical CPUs, to try replication without GPUs."""
-    timeout: Positive
+    timeout: Annotated[Positive, effects.NO_PEERS]
     """The seconds that multi_worker waits for a silent peer."""
     address: Text
     """Which TPU to use. It is local, a node's name, or grpc://HOST:PORT."""
@@ -302,53 +282,60 @@ class StrategyConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig(Section):
-    path: Input[Path | None]
+    path: Annotated[Input[Path | None], effects.ALL_NAMED]
     """A folder or an archive that holds the splits, in the set's own layout."""
-    train: Input[Paths | None]
+    train: Annotated[Input[Paths | None], effects.ONLY_TEST]
     """The training data, as a file, a glob or a list such as [a.csv,b.csv]. It replaces that split of
     data.path."""
-    eval: Input[Paths | None]
+    eval: Annotated[Input[Paths | None], effects.ONLY_TEST]
     """The validation data, which picks the best weights."""
     test: Input[Paths | None]
     """The test data. Training scores it once at the end, and mode=predict answers it."""
     sample: Input[bool]
     """Whether to use the task's small built-in sample. data=sample sets it."""
-    download: AfterFeatures[Place[bool | None]]
+    download: Annotated[AfterFeatures[Place[bool | None]], effects.NOTHING_TO_DOWNLOAD]
     """Whether a public set may be downloaded from the Hub. By default a terminal asks first if it is above 5
     GB."""
     limit: Selection[Count | None]
     """Each split is cut to a random sample of at most so many examples."""
-    holdout: Selection[Annotated[Fraction, Replaces(("data.min_holdout",))]]
+    holdout: Annotated[
+        Selection[Annotated[Fraction, Replaces(("data.min_holdout",))]],
+        effects.ONLY_TEST,
+        effects.FOLDS_WIN,
+        effects.EVAL_IS_GIVEN,
+    ]
     """The share of the training data that becomes the validation set if there is none. With 0, the run keeps
     its final weights. In a command it replaces data.min_holdout."""
-    seed: Seed
+    seed: Annotated[Seed, effects.NO_DRAW]
     """Seeds data.limit, data.holdout and data.folds, so that all seeds of a sweep see the same examples."""
-    encoding: str
+    encoding: Annotated[str, effects.IS_UTF_8]
     """The encoding of text files. It is never guessed."""
-    quoted: bool | None
+    quoted: Annotated[bool | None, effects.NO_QUOTES]
     """Whether quotes enclose fields. By default they do in CSV, and a tab-separated file is examined."""
-    sheet: Text | None
+    sheet: Annotated[Text | None, effects.NO_WORKBOOK]
     """The sheet of a workbook, if several would fit."""
     columns: Added[Annotated[tuple[Text, ...], Field(min_length=1)] | None] = None
     """The columns of a file that has no header, in order, such as [text,label]."""
-    escape: Added[Literal["backslash"] | None] = None
+    escape: Annotated[Added[Literal["backslash"] | None], effects.NO_QUOTES] = None
     """Set it to backslash for a CSV that writes a quote inside quotes after a backslash, as Spark does."""
-    delimiter: Added[Name | None] = None
+    delimiter: Annotated[Added[Name | None], effects.NO_DELIMITED_TEXT] = None
     """What parts the columns in data.columns, such as @ or space, if it is no tab, comma, semicolon or bar.
     The text may hold it too."""
     offsets: Added[str | None] = None
     """How the offsets of entities and answers count, such as code_points, utf16 or crlf_as_one. By default
     each file's spans decide."""
-    min_holdout: Selection[Added[Count | None]] = None
+    min_holdout: Annotated[Selection[Added[Count | None]], effects.HAS_EVAL] = None
     """Nothing is held out if that would be fewer rows than this for each class."""
-    folds: Selection[Added[Annotated[int, Field(ge=2, strict=True)] | None]] = None
+    folds: Annotated[Selection[Added[Annotated[int, Field(ge=2, strict=True)] | None]], effects.ONLY_TEST] = (
+        None
+    )
     """For cross-validation, the number of folds that the training data is cut into. The held-out fold
     replaces data.eval."""
     fold: Selection[Added[Annotated[int, Field(ge=0, strict=True)]]] = 0
     """The fold that is held out, counted from 0."""
-    unlabelled: Input[Paths | None] = None
+    unlabelled: Annotated[Input[Paths | None], effects.NO_POOL] = None
     """Texts without labels, which a fitted head may learn from and which mode=suggest picks from."""
-    train_limit: Selection[Added[Count | None]] = None
+    train_limit: InTraining[Selection[Added[Count | None]]] = None
     """As data.limit, for the training set alone. A smaller sample lies within a larger one."""
     group: Added[Text | None] = None
     """A column. Rows with the same value in it stay on one side of every holdout and fold."""
@@ -373,14 +360,18 @@ class DataConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerConfig(Section):
-    loop: Variant[Literal["custom", "fit"]]
+    loop: InSteps[Variant[Literal["custom", "fit"]]]
     """Whether Orbit (custom) or Keras (fit) drives the steps. Both end with the same weights."""
-    epochs: Length[Annotated[NonNegative, Replaces(("trainer.steps", "trainer.min_steps"))]]
+    epochs: Annotated[
+        Length[Annotated[NonNegative, Replaces(("trainer.steps", "trainer.min_steps"))]],
+        effects.NOT_TRAINING,
+        effects.STEPS_WIN,
+    ]
     """The number of passes over the training data. With 0, the model is only evaluated. In a command it
     replaces trainer.steps and trainer.min_steps."""
-    steps: Length[Annotated[int, Field(ge=0, strict=True)] | None]
+    steps: InTraining[Length[Annotated[int, Field(ge=0, strict=True)] | None]]
     """The number of steps. It takes the place of trainer.epochs."""
-    batch_size: Annotated[Count, Replaces(("trainer.batch_tokens",))]
+    batch_size: Annotated[Count, Replaces(("trainer.batch_tokens",)), effects.TOKENS_WIN]
     """The number of sequences in a step, over all replicas. In a command it replaces trainer.batch_tokens."""
     batch_tokens: Count | None
     """Makes batches of similar lengths with at most so many tokens, in place of trainer.batch_size."""
@@ -389,30 +380,30 @@ class TrainerConfig(Section):
     is more."""
     accumulate: Computing[Count]
     """Splits each batch into so many parts, to save memory. The gradient stays the same."""
-    steps_per_loop: Computing[Count | None]
+    steps_per_loop: InSteps[Computing[Count | None]]
     """The number of steps in one call to the device. By default it is about two seconds' worth."""
-    log_every: Monitoring[Count | None]
+    log_every: InSteps[Monitoring[Count | None]]
     """The steps between two points of the training curves. By default it is a hundredth of the run, and at
     most 100."""
-    eval_every: Count | None
+    eval_every: InSteps[Count | None]
     """The steps between two evaluations. By default it is one epoch."""
-    checkpoint_every: Monitoring[Count | None]
+    checkpoint_every: InSteps[Monitoring[Count | None]]
     """The steps between two checkpoints. A run also saves at each evaluation, and every ten minutes."""
-    keep_checkpoints: Monitoring[Count]
+    keep_checkpoints: InTraining[Monitoring[Count]]
     """How many of the newest checkpoints are kept, besides the best."""
     metric: str | None
     """What picks the best weights. It is one of the task's metrics, loss, train_loss, or the dotted path of
     your own."""
-    patience: Count | None
+    patience: InSteps[Count | None]
     """Training stops after so many evaluations without a gain."""
-    eval_limit: Count | None
+    eval_limit: Annotated[Count | None, effects.NOT_TRAINING, effects.NO_EVAL]
     """The evaluations during training use only so many examples. The final one uses all."""
     prune_below: PerCommand[tuple[float, ...]]
     """A search sets this to the score that a trial must have reached at each evaluation."""
-    callbacks: Training[Added[tuple[str | JsonObject, ...]]] = ()
+    callbacks: InTraining[Training[Added[tuple[str | JsonObject, ...]]]] = ()
     """Keras callbacks, each as a dotted path or as a mapping with one under _target_. One that sets
     only_watches is no part of the run."""
-    profile: Monitoring[tuple[Count, Count] | None]
+    profile: InSteps[Monitoring[tuple[Count, Count] | None]]
     """The first and the last step to profile for TensorBoard, which needs the profile extra to show them."""
     precision: Variant[Literal["auto", "float32", "bfloat16", "float16"]]
     """The type that the model computes in. With auto it is bfloat16 where the hardware is faster in that, and
@@ -421,19 +412,15 @@ class TrainerConfig(Section):
     """Whether XLA compiles the step. A TPU always uses it."""
     eager: Computing[bool]
     """Whether the step runs without a graph, for debugging."""
-    recompute: Computing[bool] = False
+    recompute: InSteps[Computing[bool]] = False
     """Whether each layer runs a second time in the backward pass, so that its activations need not be
     kept."""
-    min_steps: Added[Length[Count | None]] = None
+    min_steps: Annotated[Added[Length[Count | None]], effects.NOT_TRAINING, effects.LENGTH_IS_EXACT] = None
     """A small set gets more epochs than trainer.epochs, up to ten, until the run has so many steps."""
 
     @property
     def trains(self) -> bool:
         return bool(self.epochs if self.steps is None else self.steps)
-
-    def neutral_values(self) -> JsonObject:
-        sizes: JsonObject = {"batch_size": USUAL_BATCH_SIZE} if self.batch_tokens else {}
-        return sizes | ({} if self.steps is None and self.epochs else {"min_steps": None})
 
     def problems(self) -> Iterator[str]:
         if self.accumulate > self.batch_size and not self.batch_tokens:
@@ -450,9 +437,9 @@ class TrainerConfig(Section):
 class Config(Section):
     mode: PerCommand[Literal[*MODES]]  # type: ignore[valid-type]
     """What the command does."""
-    seed: Untraced[Seed]
+    seed: InTraining[Untraced[Seed]]
     """Seeds the new weights, the order of the examples and dropout."""
-    output_dir: Untraced[Place[Path]]
+    output_dir: Annotated[Untraced[Place[Path]], effects.RUN_IS_NAMED, effects.MAKES_NO_FOLDER]
     """Where new runs go. It may be a gs:// path."""
     cache_dir: Place[Path | None]
     """Where features and downloaded sets are kept. By default it is the user's cache folder, or .cache in an
@@ -460,28 +447,30 @@ class Config(Section):
     run: PerCommand[Path | None]
     """A run's folder, to open it or to train into it. For eval, predict, score and serve it may also be an
     ONNX export."""
-    checkpoint: PerCommand[Checkpoint]
+    checkpoint: Annotated[PerCommand[Checkpoint], effects.NO_WEIGHTS_TO_CHOOSE]
     """Which of the run's weights to use."""
-    split: PerCommand[Literal["eval", "test"] | None] = None
+    split: Annotated[
+        PerCommand[Literal["eval", "test"] | None], effects.only_in("eval", "report", "score")
+    ] = None
     """Which split eval, report and score use. By default it is the test set if the command names only that,
     and otherwise the validation set."""
-    output: PerCommand[Path | None]
+    output: Annotated[PerCommand[Path | None], effects.WRITES_NO_OUTPUT]
     """Where predict, export, report and suggest write. By default they write into the run."""
-    export: PerCommand[bool]
+    export: InTraining[PerCommand[bool]]
     """Whether to export straight after training."""
-    export_format: PerCommand[str]
+    export_format: Annotated[PerCommand[str], effects.NO_EXPORT]
     """One of saved_model, huggingface, sentence_transformers, onnx and onnx_int8. With all, the first two
     are written."""
-    predictions: PerCommand[Path | None]
+    predictions: Annotated[PerCommand[Path | None], effects.only_in("score")]
     """The file that mode=score scores."""
-    tag: Untraced[Text | None]
+    tag: InTraining[Untraced[Text | None]]
     """A label of your own. It goes into the folder's name, and makes this a separate run even if all else is
     the same."""
-    fresh: PerCommand[bool]
+    fresh: InTraining[PerCommand[bool]]
     """Whether to train again although the same run exists. The earlier one is kept."""
     like: PerCommand[Path | None] = None
     """A run whose settings and data a new run takes over. Other keys in the command override them."""
-    code: PerCommand[Literal["saved", "current"] | None] = None
+    code: Annotated[PerCommand[Literal["saved", "current"] | None], effects.NO_RUN] = None
     """Whether run= and like= use the run's saved copy of your code, or your files as they are now. By default
     a run whose code has changed does not open."""
     abstain_below: PerCommand[Share | None] = None
@@ -496,19 +485,20 @@ class Config(Section):
     """Where mode=serve listens. By default it is 127.0.0.1, which only this machine reaches."""
     port: PerCommand[Annotated[int, Field(ge=0, lt=2**16, strict=True)] | None] = None
     """Its port. By default it is 8000, and 0 takes any that is free."""
-    task: pydantic.SkipValidation[TaskSettings]  # checked against the task's own class
-    model: Annotated[AnyModel, Field(discriminator="kind")]
-    optimizer: Training[pydantic.SkipValidation[OptimizerConfig]]  # a user's own may have more keys
-    schedule: Training[Untraced[pydantic.SkipValidation[ScheduleConfig]]]
-    tuning: TuningConfig
-    method: Training[Added[pydantic.SkipValidation[Mapping[str, MethodSettings]]]] = dataclasses.field(
-        default_factory=dict
+    task: OfModel[pydantic.SkipValidation[TaskSettings]]  # checked against the task's own class
+    model: Annotated[AnyModel, Field(discriminator="kind"), effects.NO_MODEL]
+    optimizer: InSteps[Training[pydantic.SkipValidation[OptimizerConfig]]]  # a user's own may have more keys
+    schedule: InSteps[Training[Untraced[pydantic.SkipValidation[ScheduleConfig]]]]
+    tuning: OfModel[TuningConfig]
+    method: InTraining[Training[Added[pydantic.SkipValidation[Mapping[str, MethodSettings]]]]] = (
+        dataclasses.field(default_factory=dict)
     )
-    strategy: Place[StrategyConfig]
-    data: DataConfig
-    trainer: TrainerConfig
+    strategy: Annotated[Place[StrategyConfig], effects.NO_DEVICES]
+    data: Annotated[DataConfig, effects.NO_MODEL, effects.NO_TABLES]
+    trainer: OfModel[TrainerConfig]
     choices: Naming[dict[str, str]]  # the option taken from each group
-    typed: Naming[tuple[str, ...]]  # the keys that the command gave
+    typed: Naming[tuple[str, ...]]  # the keys that the commands which made the run gave
+    given: PerCommand[tuple[str, ...]] = ()  # those that this command gave
 
     @property
     def needs(self) -> Mode:

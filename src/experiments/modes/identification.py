@@ -1,19 +1,17 @@
 """The identity of the run that a command asks for, and the run that has it."""
 
-import codecs
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from experiments.config.names import is_import_path
+from experiments.config.effects import AS_GIVEN, idle_settings
 from experiments.config.roles import INPUT, KEPT, Spelling, settings_of, values_with
-from experiments.config.schema import SECTIONS, Config
+from experiments.config.schema import Config
 from experiments.core import fingerprints, storage
 from experiments.core.console import log
 from experiments.core.json_values import JsonObject
-from experiments.datasets.examples import Split
-from experiments.readers import tables, text
+from experiments.modes import idle_keys
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.lookup import RunIndex, find_run
@@ -47,7 +45,9 @@ class RunRequest:
         if pool := task.dataset.unlabelled():
             self._other_inputs["unlabelled"] = task.dataset.fingerprint(pool)
             self._files |= task.dataset.file_fingerprints([pool])
-        neutral = task.config.replaced(self._idle_values())
+        self.data_use = idle_keys.data_use(task, self.splits, self._files)
+        idle = idle_settings(task.config, self.data_use)
+        neutral = task.config.replaced({key: mark.usual for key, mark in idle if mark.usual is not AS_GIVEN})
         self._configs = [neutral] if neutral == task.config else [neutral, task.config]
         self.spellings = self.identities({})  # that of a new run, and then one with any idle keys as typed
 
@@ -86,43 +86,6 @@ class RunRequest:
 
     def with_values(self, values: JsonObject) -> "RunRequest":
         return RunRequest(type(self.task)(self.task.config.replaced(values)))
-
-    def _idle_values(self) -> JsonObject:
-        """The usual value of each key that has no effect in this run."""
-        config = self.task.config
-        usual = {
-            f"{section}.{name}": value
-            for section in filter(None, SECTIONS)
-            for name, value in getattr(config, section).neutral_values().items()
-        }
-        if not is_import_path(config.task._target_):  # the user's own task may read any key
-            usual |= _idle_data(self.task, self.splits, self._files)
-        if "eval" not in self.splits:
-            usual["trainer.eval_limit"] = None
-        given = {setting.key: setting.value for setting in settings_of(config) if setting.key in config.typed}
-        if idle := [f"{key}={value}" for key, value in given.items() if usual.get(key, value) != value]:
-            log.info("This run is the same with or without %s.", ", ".join(idle))
-        return usual
-
-
-def _idle_data(task: AnyTask, splits: Mapping[str, Split], files: Mapping[str, str]) -> JsonObject:
-    data = task.config.data
-    holds_out = any(split.share != "all" for split in splits.values())
-    has_workbook = any(
-        text.suffix(file) in tables.WORKBOOKS for split in splits.values() for file in split.files
-    )
-    # A file with an unknown ending is read as delimited text.
-    is_structured = set(map(text.suffix, files)) <= tables.READERS.keys() - tables.DELIMITED
-    usual_where_idle = [
-        ("data.holdout", 0.1, data.folds or (not holds_out and "eval" in splits)),
-        ("data.min_holdout", None, "eval" in splits),
-        ("data.seed", 0, not (holds_out or data.limit or data.train_limit or task.samples_features)),
-        ("data.sheet", None, not has_workbook),
-        ("data.quoted", None, is_structured),
-        ("data.escape", None, is_structured),
-        ("data.encoding", "utf-8", codecs.lookup(data.encoding).name in ("utf-8", "utf-8-sig")),
-    ]
-    return {key: usual for key, usual, is_idle in usual_where_idle if is_idle}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from experiments.devices import preflight
 from experiments.inference.engines import connect_if_it_can_fail
 from experiments.inference.evaluation_splits import evaluation_splits
 from experiments.inference.predictor import Predictor
-from experiments.modes import closing_lines, setup
+from experiments.modes import closing_lines, idle_keys, setup
 from experiments.modes.destination import Destination
 from experiments.modes.export import export
 from experiments.modes.identification import locate_run
@@ -31,6 +31,7 @@ from experiments.tasks.protocols import Scores
 
 def evaluate(config: Config) -> Result:
     predictor = Predictor(config, evaluation_splits)
+    idle_keys.warn(config, idle_keys.data_use(predictor.task, predictor.splits))
     scores: Scores = {}
     accounts = {}
     for name, split in {**predictor.splits, **predictor.fitted.views}.items():
@@ -48,6 +49,7 @@ def evaluate(config: Config) -> Result:
 
 def predict(config: Config) -> Result:
     predictor = Predictor(config, lambda task: task.dataset.for_prediction())
+    idle_keys.warn(config, idle_keys.data_use(predictor.task, predictor.splits))
     run, engine = predictor.task.trained, predictor.engine
     scores = run.result().get("eval", {}) if run else {}
     options, formats = {}, {}
@@ -83,7 +85,9 @@ def score(config: Config) -> Result:
 def prepare(config: Config) -> Result:
     preflight.check_storage(config)
     task = make_task(config)
-    _, prepared = prepare_training(task, task.dataset.for_training())
+    splits = task.dataset.for_training()
+    idle_keys.warn(config, idle_keys.data_use(task, splits))
+    _, prepared = prepare_training(task, splits)
     log.info("The features are ready in %s.", storage.join(config.cache, "features"))
     described = {name: {"examples": each.examples, "folder": each.folder} for name, each in prepared.items()}
     return Result(config.run, details=described)
@@ -92,7 +96,8 @@ def prepare(config: Config) -> Result:
 def check(config: Config) -> Result:
     cluster, task = connect_if_it_can_fail(config), make_task(config)
     found = task.dataset.for_training()
-    run = locate_run(task).run
+    located = locate_run(task)
+    idle_keys.warn(config, located.request.data_use)
     fitted, prepared = setup.prepare_estimate(task, found)
     from experiments.devices.cluster import connect
     from experiments.inference.faults import explained_faults
@@ -101,7 +106,7 @@ def check(config: Config) -> Result:
 
     with explained_faults(config):
         learner = Learner(config, fitted, cluster or connect(config))
-    return Result(config.run, details={"plan": dry_run.describe(learner, prepared, run)})
+    return Result(config.run, details={"plan": dry_run.describe(learner, prepared, located.run)})
 
 
 def report(config: Config) -> Result:
@@ -161,6 +166,7 @@ def run(config: Config) -> Result:
             config.model.source,
             preset,
         )
+    idle_keys.warn(config)
     return MODES[config.mode](config)
 
 

@@ -9,7 +9,7 @@ from experiments.core.errors import DamagedFile, UserError
 from experiments.core.lease import Lease
 from experiments.devices import preflight
 from experiments.inference.engines import connect_if_it_can_fail
-from experiments.modes import closing_lines, export
+from experiments.modes import closing_lines, export, idle_keys
 from experiments.modes.identification import Located, locate_run, warn_of_changes_since
 from experiments.modes.result import Result
 from experiments.modes.run_length import no_shorter_than_run
@@ -36,6 +36,8 @@ def train(
         while True:
             located = locate_run(make_task(config), in_sweep=in_sweep)
             on_located(run := located.run)
+            if not in_sweep:  # a sweep has warned once for all jobs
+                idle_keys.warn(config, located.request.data_use)
             if config.like:
                 warn_of_changes_since(Run(config.like), located.request)
             stage = Identity.stored(run).stage if config.run and run.exists() else stage or Stage()

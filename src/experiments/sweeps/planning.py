@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from experiments.commands.overrides import as_typed
 from experiments.config.schema import Config
-from experiments.core.console import printable
+from experiments.core.console import log, printable
 from experiments.devices import preflight
 from experiments.features.features import Features
+from experiments.modes import idle_keys
 from experiments.modes.identification import locate_run
 from experiments.modes.setup import prepare_training
 from experiments.reports.listing import size_text
@@ -31,11 +33,18 @@ class Planner:
         self._index = RunIndex()  # it may go stale, since a worker looks for its job's run again
         self._prepared: dict[str, tuple[FittedTask, Mapping[str, Features]]] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
+        self._warnings: set[str] = set()
 
     def check(self, job: Job) -> Job:
         """The job with its run, and with the work that is left."""
         preflight.check_storage(job.config)
         located = locate_run(make_task(job.config), in_sweep=True, index=self._index)
+        for warning in idle_keys.warnings(job.config) + idle_keys.warnings(
+            job.config, located.request.data_use
+        ):
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                log.warning("%s The first such job is %s.", warning, job.name or as_typed(job.overrides))
         if not located.is_complete:
             self._on_work()
         work = 0.0 if located.is_complete else self._work(job.config)

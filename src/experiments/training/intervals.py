@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from experiments.config.schema import USUAL_BATCH_SIZE, Config, TrainerConfig
+from experiments.config.effects import USUAL_BATCH_SIZE
+from experiments.config.schema import Config, TrainerConfig
 from experiments.features.features import Features
 from experiments.features.plan import Batching
 

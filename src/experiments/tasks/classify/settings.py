@@ -6,10 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from experiments.config.effects import Idle, InTraining
 from experiments.config.roles import Added, AfterFeatures, Input
 from experiments.config.schema import Name, Path, Positive, Text
-from experiments.core.json_values import JsonObject
 from experiments.tasks.text_labels.settings import ClassificationSettings
+
+ONE_LABEL = Idle(lambda config: config.task.kind != "multilabel", "task.kind is not multilabel", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,15 +26,16 @@ class ClassifySettings(ClassificationSettings):
     """The column that holds the label, or a list of 0/1 columns with one for each label."""
     id: Text | None
     """The column that names the rows. By default it is id, or else the row's number from 0."""
-    separator: Text | None
+    separator: Annotated[Text | None, ONE_LABEL]
     """What stands between a row's labels. By default it is a comma, a semicolon or a bar."""
-    class_weights: AfterFeatures[Literal["balanced"] | dict[str, Positive] | None]
+    class_weights: InTraining[AfterFeatures[Literal["balanced"] | dict[str, Positive] | None]]
     """Weights for the training loss, as balanced or as a mapping such as {rare:5}."""
     labels: AfterFeatures[Input[tuple[Text, ...] | Path | None]] = None
     """The classes, as a list of names or a file of names and descriptions. With recipe=quick, data.train may
     then be left out."""
     no_class: Added[Name | None] = None
     """The label of rows that belong to no class. A text gets it when the model is not sure of any."""
+    thresholds: Annotated[AfterFeatures[Added[Literal["tuned"] | None]], ONE_LABEL] = None
 
     def problems(self) -> Iterator[str]:
         yield from super().problems()
@@ -54,8 +57,3 @@ class ClassifySettings(ClassificationSettings):
     @property
     def label_columns(self) -> tuple[str, ...]:
         return (self.label,) if isinstance(self.label, str) else self.label
-
-    def neutral_values(self) -> JsonObject:
-        return super().neutral_values() | (
-            {} if self.kind == "multilabel" else {"separator": None, "thresholds": None}
-        )

@@ -5,12 +5,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from experiments.config.effects import Idle, InTraining
 from experiments.config.roles import Added, AfterFeatures, Input, Kept
 from experiments.config.schema import Count, Share, Source
-from experiments.core.json_values import JsonObject
 from experiments.tasks.qa.settings import WindowSettings
 
 USUAL_TOP = 4
+HAS_RANKER = Idle(lambda config: config.task.ranker, "task.ranker chooses the candidates", 48)
+NO_RANKER = Idle(lambda config: not config.task.ranker, "there is no task.ranker", USUAL_TOP)
 BERT_JOINT_CONTEXTS = 48
 BERT_JOINT_UNKNOWNS = 0.02
 
@@ -23,23 +25,19 @@ def _absolute(source: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class NqSettings(WindowSettings):
-    max_contexts: Count | None
+    max_contexts: Annotated[Count, HAS_RANKER] | None
     """Without a ranker, the most candidates that are read of a page, counting the empty first one. By default
     your own page is read whole, and NQ's records have a limit of 48."""
     max_position: Count
     """The number at which markers such as [Paragraph=7] stop counting."""
     skip_nested_contexts: bool
     """Whether only top-level candidates are kept."""
-    include_unknowns: Share | None
+    include_unknowns: InTraining[Share] | None
     """The share of the training windows without an answer that is kept. By default about four are kept for
     each question on your own page, and 0.02 of those of NQ's records. Evaluation keeps all."""
     ranker: AfterFeatures[Input[Annotated[Source, AfterValidator(_absolute)] | None]] = None
     """A cross-encoder that orders all of a page's candidates. It is a Hub id, a folder or an earlier run."""
-    top_candidates: Added[Count] = USUAL_TOP
+    top_candidates: Annotated[Added[Count], NO_RANKER] = USUAL_TOP
     """How many of the ranker's best candidates are read."""
     by_question: Kept[bool] = False
     """Whether a holdout takes whole questions and not whole pages. A run keeps its own value."""
-
-    def neutral_values(self) -> JsonObject:
-        unused = {"max_contexts": BERT_JOINT_CONTEXTS} if self.ranker else {"top_candidates": USUAL_TOP}
-        return super().neutral_values() | unused

@@ -1,0 +1,46 @@
+"""Tells the user of each key in a command that has no effect."""
+
+from collections.abc import Iterable, Mapping
+
+from experiments.config.effects import DataUse, IdleOnData, idle_settings
+from experiments.config.roles import settings_of
+from experiments.config.schema import Config
+from experiments.core.console import log
+from experiments.datasets.examples import Split
+from experiments.readers import tables, text
+from experiments.tasks.protocols import AnyTask
+
+
+def data_use(task: AnyTask, splits: Mapping[str, Split], other_files: Iterable[str] = ()) -> DataUse:
+    endings = {text.suffix(file) for split in splits.values() for file in split.files}
+    # A file with an unknown ending is read as delimited text.
+    structured = tables.READERS.keys() - tables.DELIMITED
+    return DataUse(
+        task.config,
+        has_eval="eval" in splits,
+        holds_out=any(split.share != "all" for split in splits.values()),
+        samples_features=task.samples_features,
+        has_workbook=not endings.isdisjoint(tables.WORKBOOKS),
+        has_delimited_text=not endings.union(map(text.suffix, other_files)) <= structured,
+    )
+
+
+def warnings(config: Config, use: DataUse | None = None) -> list[str]:
+    """A sentence for each reason. With `use`, only for the keys whose effect depends on the data."""
+    waiting = set(config.given) - {setting.key for setting in settings_of(config) if setting.value is None}
+    marked = sorted(idle_settings(config, use), key=lambda pair: isinstance(pair[1], IdleOnData))
+    keys_by_reason: dict[str, list[str]] = {}
+    for key, mark in marked:
+        if mark.reason and key in waiting:
+            waiting.remove(key)
+            if isinstance(mark, IdleOnData) == bool(use):
+                keys_by_reason.setdefault(mark.reason.format(mode=config.mode), []).append(key)
+    return [
+        f"{' and '.join(keys)} {'have' if keys[1:] else 'has'} no effect, because {reason}."
+        for reason, keys in keys_by_reason.items()
+    ]
+
+
+def warn(config: Config, use: DataUse | None = None) -> None:
+    for warning in warnings(config, use):
+        log.warning("%s", warning)
