@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -82,6 +83,16 @@ def last_weights(run):
 def largest_gap(one, other):
     assert one.keys() == other.keys()
     return max(float(np.abs(one[name] - other[name]).max()) for name in one)
+
+
+def write_files_of(page, folder):
+    """Writes each block of a manual's page that follows a line with only a file's name."""
+    blocks = re.findall(
+        r"^`(\S+)`:\n\n```\w*\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL
+    )
+    for name, content in blocks:
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        (folder / name).write_text(content)
 
 
 def scalars(folder):

@@ -23,6 +23,7 @@ from toy_models import write_toy_bert
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_HARDWARE = re.compile(r"strategy=(tpu|mirrored)|gs://")
+FOLLOWED_ELSEWHERE = ("extending.md", "walkthrough-idea.md")  # in test_extend.py and methods/
 # The names that the manual gives to a reader's files, and the samples that stand for them.
 FILES = {
     "tickets.csv": "tickets/train.csv",
@@ -142,7 +143,7 @@ def fill_in_labels(path):
     [
         page
         for page in PAGES
-        if "python -m" in page.read_text() and blocks_in(page) and page.name != "extending.md"
+        if "python -m" in page.read_text() and blocks_in(page) and page.name not in FOLLOWED_ELSEWHERE
     ],
     ids=lambda page: page.name,
 )
@@ -171,7 +172,7 @@ def test_a_pages_commands_run_on_the_samples(page, toy, tmp_path, monkeypatch):
 def first_value(override):
     """`a=1,2`, `a=range(3)` and `a=tag(log,interval(1,2))` all begin with a number."""
     key, _, values = override.partition("=")
-    is_swept = "," in values or "(" in values
+    is_swept = not values.startswith("[") and ("," in values or "(" in values)
     return (
         f"{key}={0 if values.startswith('range') else re.search(r'[0-9][^,)]*', values)[0]}"
         if is_swept

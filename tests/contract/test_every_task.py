@@ -1,15 +1,13 @@
 """The contract, on toy models, for every built-in task and both tasks of docs/extending.md."""
 
-import re
 import sys
 
 import pytest
 
-from experiments.commands import composition
 from experiments.contract.promises import PROMISES, CannotApply
 from experiments.contract.subject import Subject
 
-from support import ROOT, SAMPLES
+from support import ROOT, SAMPLES, write_files_of
 from toy_models import write_toy_bert
 
 pytestmark = pytest.mark.slow
@@ -22,11 +20,6 @@ COMMANDS = {name: f"task={name} data=sample" for name in BUILT_IN} | {
     "nq_tables": f"task=nq data.train={SAMPLES}/squad/train.json data.eval={SAMPLES}/squad/dev.json",
     "multilabel": "task=classify data=sample task.kind=multilabel task.thresholds=tuned tuning=lora",
     "regression": "task=classify data=sample task.kind=regression task.head=mean",
-}
-# By `model.kind`. An encoder gets the toy BERT.
-TOY_MODELS = {
-    "transformer": "model=transformer_tiny model.layers=1 model.hidden_size=16 model.filter_size=16 "
-    "task.vocab_size=99 task.max_length=48 task.extra_length=4"
 }
 
 ONNX = {"export_onnx", "export_onnx_int8"}
@@ -62,10 +55,8 @@ def cases():
 @pytest.fixture(scope="module")
 def docs(tmp_path_factory):
     """A folder with the files of docs/extending.md, from which they can be imported."""
-    folder, page = tmp_path_factory.mktemp("docs"), (ROOT / "docs/extending.md").read_text()
-    for name, content in re.findall(r"^`(\S+)`:\n\n```\w*\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
-        (folder / name).parent.mkdir(exist_ok=True, parents=True)
-        (folder / name).write_text(content)
+    folder = tmp_path_factory.mktemp("docs")
+    write_files_of("docs/extending.md", folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         yield folder
@@ -73,15 +64,13 @@ def docs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def subject_of(toy, docs, capitals, helper, tmp_path_factory):
+def subject_of(with_toy_model, docs, capitals, helper, tmp_path_factory):
     subjects = {}
 
     def subject_of(task):
         if task not in subjects:
             config_dir = {"mood": docs / "my_conf", "capitals": capitals / "conf"}.get(task)
-            command = COMMANDS[task].format(docs=docs, capitals=capitals).split()
-            kind = composition.compose(command, config_dir and str(config_dir)).model.kind
-            command += TOY_MODELS[kind].split() if kind in TOY_MODELS else toy
+            command = with_toy_model(COMMANDS[task].format(docs=docs, capitals=capitals).split(), config_dir)
             subjects[task] = Subject(command, config_dir, tmp_path_factory.mktemp(task), helper)
         return subjects[task]
 

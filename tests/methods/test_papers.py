@@ -24,8 +24,8 @@ SIZE = 7
 class Bench:
     """A toy classifier, one step's batch, and that step's examples one by one."""
 
-    def __init__(self, toy, *overrides):
-        task = task_for(*toy, "task=classify", "data=sample", *overrides)
+    def __init__(self, toy, *overrides, config_dir=None):
+        task = task_for(*toy, "task=classify", "data=sample", *overrides, config_dir=config_dir)
         fitted, prepared = prepare_training(task, task.dataset.for_training())
         self.learner = Learner(task.config, fitted, connect(task.config))
         self.variables = list(self.learner.parameters.trainable.values())
@@ -133,6 +133,30 @@ def test_contrastive(toy, parts):
         return usual + 0.5 * sum(terms) / len(terms)
 
     bench.check(plain)
+
+
+def test_the_walk_throughs_sam_takes_the_gradient_at_the_worst_nearby_weights(toy, idea):
+    bench = Bench(toy, "method=sam", "method.sam.rho=0.5", "optimizer.clip_norm=0", config_dir=idea / "conf")
+
+    def plain_gradients():
+        with tf.GradientTape() as tape:
+            loss = -sum(bench.log_probabilities(n)[label] for n, label in enumerate(bench.labels)) / SIZE
+        return list(map(tf.convert_to_tensor, tape.gradient(loss, bench.variables)))
+
+    before, first = [variable.numpy() for variable in bench.variables], plain_gradients()
+    for variable, gradient in zip(bench.variables, first, strict=True):
+        variable.assign_add(0.5 * gradient / tf.linalg.global_norm(first))
+    expected = plain_gradients()
+    for variable, value in zip(bench.variables, before, strict=True):
+        variable.assign(value)
+    step = bench.learner.train_step(Length(1, 1))
+    tf.function(step, autograph=False).get_concrete_function(bench.batches.element_spec)(
+        next(iter(bench.batches))
+    )
+    moments = step.optimizer_variables()  # after one step, Adam's first moment is a tenth of the gradient
+    assert tf.linalg.global_norm([a - b for a, b in zip(first, expected, strict=True)]) > 0.01
+    for name, gradient in zip(bench.learner.parameters.trainable, expected, strict=True):
+        np.testing.assert_allclose(10 * moments[f"m/{name}"], gradient, atol=2e-5)
 
 
 def test_ema_keeps_and_scores_the_average_and_leaves_training_alone(run):

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+from pydantic import NonNegativeFloat, PositiveFloat
+
 from experiments.extend import Method, Tensor, WholeStep, tf
 
 
 @dataclass
 class Contrastive(Method):
-    weight: float = 0.5
+    weight: NonNegativeFloat = 0.5
     """The weight of the contrastive loss beside the task's own."""
-    temperature: float = 0.3
+    temperature: PositiveFloat = 0.3
     """Cosines are divided by this. A lower one attends more to the nearest wrong neighbours."""
 
     needs = ("encoder", "classes")

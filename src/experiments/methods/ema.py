@@ -1,13 +1,16 @@
 """An exponential moving average of the weights, which is what gets evaluated and kept."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from experiments.extend import Method, Tensors, Update, tf
 
 
 @dataclass
 class Ema(Method):
-    decay: float = 0.999
+    decay: Annotated[float, Field(ge=0, lt=1)] = 0.999
     """The share of the average that a step keeps. Early steps keep less, as in TensorFlow's own average."""
 
     def initial_state(self, weights: Tensors) -> Tensors:

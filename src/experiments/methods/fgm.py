@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from pydantic import NonNegativeFloat
+
 from experiments.extend import Method, Pass, Step, Tensor, tf
 
 
 @dataclass
 class Fgm(Method):
-    epsilon: float = 1.0
+    epsilon: NonNegativeFloat = 1.0
     """How far each example's embeddings are moved, as the Euclidean length over all of its tokens."""
 
     needs = ("encoder",)

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from pydantic import NonNegativeFloat
+
 from experiments.extend import Method, Pass, Step, Tensor
 
 
 @dataclass
 class RDrop(Method):
-    alpha: float = 1.0
+    alpha: NonNegativeFloat = 1.0
     """The weight of the divergence between the two passes."""
 
     needs = ("distributions",)

@@ -83,7 +83,7 @@ def make_callbacks(config: Config) -> list[Callback]:
         with _explained(target):
             _refuse_foreseen(make)  # before its arguments can fail, since some need a function
             callback = make(**arguments)
-            if not isinstance(callback, Callback):
+            if not isinstance(callback, keras.callbacks.Callback):
                 raise Refused("must be a tf_keras.callbacks.Callback.")
             _refuse_foreseen(type(callback))
             if getattr(callback, "restore_best_weights", False):
