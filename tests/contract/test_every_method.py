@@ -38,7 +38,7 @@ def fitting(task):
 
 
 def cases():
-    yield pytest.param("classify", METHODS, ("loops", "resuming", "replicas"), id="quickly")
+    yield pytest.param("classify", ["rdrop", "ema"], ["resuming"], id="quickly")
     for task in COMMANDS:
         yield pytest.param(task, fitting(task), PROMISES, id=f"{task}-all", marks=pytest.mark.heavy)
         for method in fitting(task):

@@ -19,13 +19,14 @@ SHORT = "trainer.steps=3 optimizer.lr=1e-3 optimizer.epsilon=1e-3 schedule.warmu
 TOGETHER = "method=[rdrop,fgm,ema,contrastive]"
 
 
+@pytest.mark.heavy
 def test_a_method_is_swept_beside_the_plain_run_and_is_inherited(run, toy, tmp_path):
     common = [*toy, *SHORT.split(), f"output_dir={tmp_path / 'outputs'}"]
     experiments.sweep(*common, "method=null,rdrop")
     plain, with_rdrop = sorted(runs_in(tmp_path / "outputs"), key=lambda run: len(run.config().method))
     assert run(SHORT).run == plain.path
     assert largest_gap(last_weights(plain), last_weights(with_rdrop)) > 1e-5
-    assert scalars(f"{with_rdrop.path}/train")["rdrop/divergence"][-1][1] > 0
+    assert scalars(with_rdrop.path)["train/rdrop/divergence"][-1][1] > 0
     assert run(f"like={with_rdrop.path} method=null").run == plain.path
     stronger = Run(run(f"like={with_rdrop.path} method.rdrop.alpha=9").run)
     assert stronger != with_rdrop
@@ -88,7 +89,7 @@ def test_the_walk_through_leads_to_a_verdict(idea, toy):
     assert "| SAM |" in follow(study)
     trained = runs_in(idea / "outputs")
     assert len(trained) == 3 + 3 + 3
-    assert sum("sam/first_norm" in scalars(f"{run.path}/train") for run in trained) == 6
+    assert sum("train/sam/first_norm" in scalars(run.path) for run in trained) == 6
     (idea / "sam.py").write_text((idea / "sam.py").read_text().replace("1e-12", "1e-10"))
     follow(study)
     assert len(runs_in(idea / "outputs")) == len(trained) + 6

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from experiments.config.method_settings import defaults_of
 from experiments.config.schema import flatten
 from experiments.core.json_values import JsonObject
 
@@ -36,6 +37,12 @@ def preset_for(source: str) -> str | None:
         for path in sorted(_folder().glob("model/*.yaml"))
     }
     return next((name for name, own in sources.items() if own and own.lower() == source.lower()), None)
+
+
+def method_settings(name: str) -> list[str]:
+    """The settings of a built-in method. Empty for any other name."""
+    path = _folder() / f"method/{name}.yaml"
+    return list(defaults_of(_load(path)["_target_"])) if path.exists() else []
 
 
 def known_keys() -> set[str]:

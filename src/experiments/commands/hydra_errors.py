@@ -8,6 +8,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import OmegaConfBaseException
 
 from experiments.commands import catalogue
+from experiments.config.method_settings import KEY
 from experiments.core.errors import UserError, suggestion
 
 
@@ -43,8 +44,23 @@ def short_errors() -> Iterator[None]:
         raise UserError(_explained(str(error))) from error
 
 
+def _unknown_method_setting(key: str) -> str:
+    name, _, setting = key.removeprefix(f"{KEY}.").partition(".")
+    settings = catalogue.method_settings(name)
+    if setting in settings:
+        return f"{key} is a setting of a method that the command does not use. Add method={name}."
+    if settings:
+        return f"{key} is not a setting. Those of method={name} are {', '.join(settings)}."
+    return (
+        f"{key} is not a setting. Write method.NAME.KEY, where the command has method=NAME and KEY is a "
+        "field of that method's class."
+    )
+
+
 def _explained(message: str) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", message):
+        if unknown[1].startswith(f"{KEY}."):
+            return _unknown_method_setting(unknown[1])
         known = catalogue.known_keys()
         hint = (
             " It belongs to another task or model." if unknown[1] in known else suggestion(unknown[1], known)

@@ -28,7 +28,7 @@ class Distill(Method):
     weight: Annotated[float, Field(ge=0, le=1)] = 0.9
     """The teacher's share of the loss. The gold labels have the rest."""
 
-    needs = ("distributions",)
+    needs = ("distributions", "labels")
     uses_unlabelled = True
 
     def prepare(self, setup: RunSetup) -> Additions:

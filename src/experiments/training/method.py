@@ -19,6 +19,7 @@ Tensors = Mapping[str, Tensor]  # by the names of the trainable weights, or by a
 NEEDS = {
     "distributions": "a model that gives its predicted distributions",  # for `Pass.divergence`
     "encoder": "a pretrained encoder that runs in every step",  # for a `Pass`'s embeddings and vectors
+    "labels": "answers that are labels, scores or spans of a text",  # for a `Teacher`
     "classes": "one class for each example",  # for `WholeStep.classes`
 }
 

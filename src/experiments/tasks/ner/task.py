@@ -34,7 +34,7 @@ MAX_TYPES = 1000
 
 class Ner(EncoderTask[NerSettings]):
     Settings = NerSettings
-    offers = ("encoder", "distributions")
+    offers = ("encoder", "distributions", "labels")
     review = staticmethod(review)
 
     @property

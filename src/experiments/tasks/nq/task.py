@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 class NaturalQuestions(EncoderTask[NqSettings]):
     Settings = NqSettings
-    offers = ("encoder", "distributions")
+    offers = ("encoder", "distributions", "labels")
     samples_features = True
     review = staticmethod(review)
 

@@ -31,7 +31,7 @@ NO_ANSWER_RULE = (
 
 class Squad(EncoderTask[SquadSettings]):
     Settings = SquadSettings
-    offers = ("encoder", "distributions")
+    offers = ("encoder", "distributions", "labels")
     review = staticmethod(review)
 
     @property

@@ -49,7 +49,12 @@ class TextClassification(EncoderTask[C]):
         labels = self.reader.labels
         has_classes = (labels.kind if labels else getattr(self.settings, "kind", "")) == "classes"
         has_stored_vectors = self.settings.head == "mean" and self.config.tuning.method == "frozen"
-        return ["distributions", *["encoder"] * (not has_stored_vectors), *["classes"] * has_classes]
+        return [
+            "distributions",
+            "labels",
+            *["encoder"] * (not has_stored_vectors),
+            *["classes"] * has_classes,
+        ]
 
     def open_source(self, model: EncoderConfig) -> Backbone:
         backbone = super().open_source(model)
