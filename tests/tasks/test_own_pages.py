@@ -119,11 +119,12 @@ def test_the_splitter_finds_the_candidates_of_real_pages(data):
         ("<svg><path d=''><p>One.</p>", ["One."]),
         ("<p>" + "<ruby>a<rt>b</ruby>" * 500 + "<p>One.", ["\n".join("ab" * 500), "One."]),
         ("<p><ruby>" + "a<rt>b" * 500 + "<p>One.", ["a\n" + "\n".join(["ba"] * 499 + ["b"]), "One."]),
+        ("<details><summary></summary><p>One.</p></details>", ["One."]),
         ("<script src='a.js'/><p>One.</p>", ["One."]),
         ("<table><tr><td>One.</td></tr><b>Two.</b></table>", ["One.\nTwo."]),
         ("\ufeff<?xml version='1.0'?><p>One.</p><!-- never closed <p>Gone", ["One."]),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_faulty_markup_loses_no_text(page, texts):
     split = blocks.of_html(page)

@@ -10,7 +10,7 @@ from experiments.datasets.examples import Facts, Split
 from experiments.datasets.finder import FolderLayout
 from experiments.datasets.reader import Column, Reader
 from experiments.readers import tables, text, tfrecords
-from experiments.readers.columns import folded
+from experiments.readers.columns import WantedColumns, folded
 from experiments.readers.hub import HubSet
 from experiments.readers.tables import Row
 from experiments.tasks.nq import own_pages, pages
@@ -71,6 +71,10 @@ class NqReader(Reader[NqSettings, Example]):
         # The official download has samples of both sets beside the whole ones.
         files = [file for file in files if not file.removeprefix(folder).startswith("/sample/")] or files
         return questions.layout(folder, files, lambda file: re.sub(r"\d+", "", file))
+
+    def wanted_columns(self, split: Split) -> WantedColumns:
+        reader = _PageQuestions(self.config) if holds_own_pages(split) else super()
+        return reader.wanted_columns(split)
 
     def read(self, split: Split) -> Iterator[Example]:
         if holds_own_pages(split):
