@@ -8,7 +8,6 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import OmegaConfBaseException
 
 from experiments.commands import catalogue
-from experiments.config.method_settings import KEY
 from experiments.core.errors import UserError, suggestion
 
 
@@ -45,7 +44,7 @@ def short_errors() -> Iterator[None]:
 
 
 def _unknown_method_setting(key: str) -> str:
-    name, _, setting = key.removeprefix(f"{KEY}.").partition(".")
+    name, _, setting = key.removeprefix("method.").partition(".")
     settings = catalogue.method_settings(name)
     if setting in settings:
         return f"{key} is a setting of a method that the command does not use. Add method={name}."
@@ -59,13 +58,13 @@ def _unknown_method_setting(key: str) -> str:
 
 def _explained(message: str) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", message):
-        if unknown[1].startswith(f"{KEY}."):
+        if unknown[1].startswith("method."):
             return _unknown_method_setting(unknown[1])
         known = catalogue.known_keys()
         hint = (
             " It belongs to another task or model." if unknown[1] in known else suggestion(unknown[1], known)
         )
-        return f"{unknown[1]} is not a setting here.{hint} Without it, --cfg job lists those there are."
+        return f"{unknown[1]} is not a setting here.{hint} To list them, remove it and add --cfg job."
     if ambiguous := re.match(r"Ambiguous value for argument '(.+)'", message):
         return f"{ambiguous[1]} gives several values. Add -m to sweep over them."
     return "\n".join(message.strip().splitlines()[:3])

@@ -89,7 +89,7 @@ def _checked(schema: type, values: Json, problems: list[str], prefix: tuple[str,
             if error["type"] == "missing":
                 problems.append(f"{key} is missing.")
             elif error["type"] == "unexpected_keyword_argument":
-                problems.append(f"{key} is not a setting. --cfg job, without it, lists those there are.")
+                problems.append(f"{key} is not a setting. To list them, remove it and add --cfg job.")
             else:
                 demand = error["msg"].removeprefix("Input should ")
                 by_key.setdefault(f"{key}={error['input']}", []).append(demand)
