@@ -109,6 +109,7 @@ def test_the_headline_is_squads_f1_of_the_answers_that_are_given(trained, tmp_pa
         for row, text in zip(manuals(), texts, strict=True)
     ]
     headline = result.details["metric"]
+    assert result.eval["examples"] == result.test["examples"] == len(marks)
     assert result.eval[headline] == result.test[headline] == pytest.approx(np.mean(marks))
     assert result.details["best_score"] == result.eval[headline]  # the weights were chosen by it too
     assert min(answer["long_answer_score"] for answer in jsonl(tmp_path / "test.jsonl")) > 0

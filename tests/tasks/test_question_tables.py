@@ -6,6 +6,7 @@ import pandas
 import pytest
 
 from experiments import UserError
+from experiments.datasets.examples import Split
 
 from support import examples_of, fitted_to_data, prepared_for, task_for
 
@@ -80,6 +81,18 @@ def test_an_answer_that_is_not_at_its_offset_is_not_moved_to_its_words(toy, tmp_
     assert [each.answers[0][1] for each in examples_of(task)] == [9, 0, -1]
     train = prepared_for(task)["train"]
     assert (train.examples, sum(train.tally.skipped.values())) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"), [(["", "Oslo"], [[], [("Oslo", 3)]]), (["", ""], [None, None])]
+)
+def test_a_test_set_with_answers_keeps_its_questions_without_one(toy, tmp_path, cells, expected):
+    (tmp_path / "test.csv").write_text(
+        "question,context,answer\n" + "".join(f"where,in Oslo,{cell}\n" for cell in cells)
+    )
+    reader = task_for(*toy, "task=squad").reader
+    questions = reader.read(Split("test", (str(tmp_path / "test.csv"),)))
+    assert [question.answers for question in questions] == expected
 
 
 def test_shared_ids_are_named(toy, tmp_path, caplog):

@@ -151,7 +151,8 @@ def _result_from_3(stored: JsonObject) -> JsonObject:
             caveat = (
                 "This run's answers do not apply the best threshold, so the scores at it are too good. "
                 f"Its answers have a short-text-f1 of {given}. To choose a threshold for its weights, "
-                "pass its folder as both like= and model.source=, with trainer.steps=0."
+                "pass its folder as both like= and model.source=, with trainer.steps=0 "
+                "task.max_contexts=null."
             )
             earlier = Account.from_stored(account)
             caveats = {**earlier.other_caveats, "scored at a threshold that is not applied": caveat}

@@ -11,10 +11,12 @@ from experiments.config.schema import Count, Share, Source
 from experiments.tasks.qa.settings import WindowSettings
 
 USUAL_TOP = 4
-HAS_RANKER = Idle(lambda config: config.task.ranker, "task.ranker chooses the candidates", 48)
-NO_RANKER = Idle(lambda config: not config.task.ranker, "there is no task.ranker", USUAL_TOP)
 BERT_JOINT_CONTEXTS = 48
 BERT_JOINT_UNKNOWNS = 0.02
+HAS_RANKER = Idle(
+    lambda config: config.task.ranker, "task.ranker chooses the candidates", BERT_JOINT_CONTEXTS
+)
+NO_RANKER = Idle(lambda config: not config.task.ranker, "there is no task.ranker", USUAL_TOP)
 
 
 def _absolute(source: str) -> str:
@@ -25,14 +27,14 @@ def _absolute(source: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class NqSettings(WindowSettings):
-    max_contexts: Annotated[Count, HAS_RANKER] | None
+    max_contexts: Annotated[Count | None, HAS_RANKER]
     """Without a ranker, the most candidates that are read of a page, counting the empty first one. By default
     your own page is read whole, and NQ's records have a limit of 48."""
     max_position: Count
     """The number at which markers such as [Paragraph=7] stop counting."""
     skip_nested_contexts: bool
     """Whether only top-level candidates are kept."""
-    include_unknowns: InTraining[Share] | None
+    include_unknowns: InTraining[Share | None]
     """The share of the training windows without an answer that is kept. By default about four are kept for
     each question on your own page, and 0.02 of those of NQ's records. Evaluation keeps all."""
     ranker: AfterFeatures[Input[Annotated[Source, AfterValidator(_absolute)] | None]] = None

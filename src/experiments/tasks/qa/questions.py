@@ -48,10 +48,13 @@ class QuestionReader(Reader[S, Question]):
         wanted, data = self.wanted_columns(dataclasses.replace(split, labelled=True)), self.config.data
         parsed = functools.partial(_parsed, path, wanted, split, data)
         counting = offsets.counting_of(path, data.offsets, lambda: map(_marked, parsed()))
+        has_answers = functools.cache(lambda: any(row.cells["answers"] for row in parsed()))
         for row in parsed():
             context, answers = row.cells["context"], row.cells["answers"]
             locate = _located_in_html if row.cells["is_html"] else _located
             row.cells["answers"] = answers and [locate(gold, at, context, counting) for gold, at in answers]
+            if answers is None and row.cells["is_blank"] and has_answers():
+                row.cells["answers"] = []  # only a column that is blank throughout waits to be filled in
             yield row
 
     def example_or_skipped(self, row: Row, split: Split) -> Question:
@@ -88,6 +91,7 @@ def _parsed(path: str, wanted: WantedColumns, split: Split, data: DataConfig) ->
             raise UserError(f"{where}: there is no column context, for text, or page, for HTML.")
         # Beside a context, a column `page` is likelier to hold a number.
         cells["is_html"] = bool(cells.get("page") and not cells.get("context"))
+        cells["is_blank"] = cells.get("answers") == ""
         cells["context"] = cells["page"] if cells["is_html"] else cells.get("context", "")
         if isinstance(cells["question"], list) or isinstance(cells["context"], list):
             raise UserError(
