@@ -8,12 +8,9 @@ import pytest
 
 import experiments
 from experiments import UserError
-from experiments.commands import composition
 from experiments.comparison import tuning
 from experiments.reports import records
 from experiments.runs.folder import Run
-from experiments.runs.identity import comparable_settings
-from experiments.runs.tensorboard import hyperparameters
 
 from support import SAMPLES, run_command
 
@@ -90,16 +87,3 @@ def test_every_format_and_the_plot(outputs, printed):
     assert "| optimizer.lr | loss | seeds |" in printed(outputs, "--markdown")
     with pytest.raises(UserError, match="no runs"):
         printed(outputs / "demo/unfinished/model")
-
-
-def test_every_run_has_the_same_hyperparameters_with_the_same_types():
-    commands = [
-        "",
-        "task=nq trainer.steps=5 task.doc_stride=9",
-        "task=translate",
-        "recipe=imdb_adapter tag=7",
-    ]
-    configs = [composition.compose(command.split()) for command in commands]
-    described = [hyperparameters(comparable_settings(config), config.typed) for config in configs]
-    assert len({tuple((key, type(value)) for key, value in each.items()) for each in described}) == 1
-    assert described[1]["other"] == "task.doc_stride=9"

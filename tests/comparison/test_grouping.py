@@ -145,3 +145,22 @@ def test_runs_meet_only_on_the_same_rows_whatever_their_task_declares(run, tmp_p
     grid = json.loads(printed(tmp_path / "outputs", "--table", "--json"))
     assert [cell["verdict"] for cell in grid["cells"]] == [""] * 4
     assert any("scored on different examples" in note for note in grid["notes"])
+
+
+@pytest.mark.heavy
+def test_tables_are_told_apart_by_files_and_dates_and_missing_texts_get_a_notice(run, tmp_path, printed):
+    lines = (TICKETS / "eval.csv").read_text().splitlines(keepends=True)
+    for folder, rows, sizes in [("a", 41, (8, 120)), ("b", 31, (8,)), ("a", 21, (8,))]:
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "dev.csv").write_text("".join(lines[:rows]))
+        for size in sizes:
+            run(FITTED, f"data.eval={tmp_path}/{folder}/dev.csv", f"data.train_limit={size}")
+    headings = sorted(
+        line for line in printed(tmp_path / "outputs").splitlines() if line.startswith("classify")
+    )
+    start = f"classify (dev.csv, data.eval={tmp_path}"
+    assert len(set(headings)) == 3 and headings[2] == f"{start}/b/dev.csv): macro_f1 on eval"
+    assert all(heading.startswith(f"{start}/a/dev.csv, as it was on 2") for heading in headings[:2])
+    cells = json.loads(printed(tmp_path / "outputs", "--table", "--json"))["cells"]
+    assert f"dev.csv, data.eval={tmp_path}/b/dev.csv" in {cell["column"] for cell in cells}
+    assert "texts and places are missing" in printed(tmp_path / "outputs", "--html")

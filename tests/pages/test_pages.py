@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -13,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import experiments
 from experiments import compare
+from experiments.pages import page as pages
 
 from server_client import served
 from support import BROWSER_FLAGS
@@ -20,7 +22,21 @@ from support import BROWSER_FLAGS
 pytestmark = pytest.mark.browser
 SCRIPT = "<script>document.title='run'</script>"
 LABELS = [SCRIPT, "שירות לקוחות", "plain"]
-ODD_TEXTS = ["هذا الطرد متأخر جدا (رقم 12)!", "long " * 4000, "x" * 20_000, "two\nlines", SCRIPT]
+ODD_TEXTS = ["هذا الطرد متأخر جدا (رقم 12)!", "long " * 4000 + "needle", "x" * 20_000, "two\nlines", SCRIPT]
+LONG_NAME = "تذاكر_الدعم_" + "of_the_whole_year_" * 4
+
+# A phone shows every cell. A wider window may scroll a table, if it says so.
+NO_COLUMN_IS_LOST = """[...document.querySelectorAll(".scroll:has(table)")].every(box =>
+  box.scrollWidth <= box.clientWidth || (innerWidth > 375 && box.previousElementSibling.checkVisibility())
+)"""
+LEFT_EDGE = """(element, word) => {
+  const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), range = new Range();
+  while (texts.nextNode() && !texts.currentNode.data.includes(word));
+  const start = texts.currentNode.data.indexOf(word);
+  range.setStart(texts.currentNode, start);
+  range.setEnd(texts.currentNode, start + word.length);
+  return range.getBoundingClientRect().left;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +51,22 @@ def hostile(toy, tmp_path_factory):
     )
     for job in ("optimizer.lr=1e-5 seed=1", "optimizer.lr=1e-5 seed=2", "optimizer.lr=0.1 seed=1"):
         result = experiments.run(*toy, *common.split(), "task.max_length=16", *job.split())
+    shutil.copy(folder / "t.csv", folder / f"{LONG_NAME}.csv")
+    other = f"data.eval={folder}/{LONG_NAME}.csv task.max_length=16 output_dir={folder}/tagged"
+    tagged = [
+        experiments.run(*toy, *common.split(), *other.split(), f"tag={tag}", f"seed={seed}").run
+        for seed, tag in enumerate([LONG_NAME, "ניסוי"])
+    ]
     experiments.run("mode=report", f"run={result.run}", f"output={folder}/report.html")
-    for name, flags in {"comparison": [], "table": ["--table"]}.items():
+    commands = {
+        "comparison": [f"{folder}/runs"],
+        "names": [f"{folder}/runs", f"{folder}/tagged"],
+        "table": [f"{folder}/runs", f"{folder}/tagged", "--table"],
+        "changes": [*tagged, "--on", f"{folder}/t.csv"],
+    }
+    for name, arguments in commands.items():
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                sys, "argv", ["compare", f"{folder}/runs", *flags, "--html", f"{folder}/{name}.html"]
-            )
+            patch.setattr(sys, "argv", ["compare", *arguments, "--html", f"{folder}/{name}.html"])
             compare.main()
     return folder
 
@@ -58,6 +84,7 @@ def check_every_look(page, name):
         for scheme in ("light", "dark"):
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=scheme)
+            page.wait_for_function(NO_COLUMN_IS_LOST)
             if folder := os.environ.get("SCREENSHOTS"):
                 page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -75,7 +102,7 @@ def check_every_look(page, name):
     assert page.title() != "run"
 
 
-@pytest.mark.parametrize("name", ["report", "comparison", "table"])
+@pytest.mark.parametrize("name", ["report", "names", "table", "changes"])
 def test_a_page_looks_right_and_needs_no_network(name, hostile, page):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url.partition(":")[0]))
@@ -104,7 +131,7 @@ def test_wrong_rows_lead_to_the_file_and_are_filtered_by_keyboard(hostile, page)
     wrong = page.locator("section", has=page.get_by_role("heading", name="Wrong rows"))
     lines = Path(hostile, "t.csv").read_text().split("\n")
     for case in wrong.locator("li").all():
-        *_, place, own_id = case.locator("span bdi").all_inner_texts()
+        *_, place, own_id = case.locator(".fact > bdi").all_inner_texts()
         number = int(own_id.removeprefix("T-"))
         line = next(index for index, text in enumerate(lines, 1) if text.startswith(f"{own_id},"))
         assert place == f"t.csv, line {line}" + f" (row {number + 2} in a spreadsheet)" * (line != number + 2)
@@ -115,13 +142,59 @@ def test_wrong_rows_lead_to_the_file_and_are_filtered_by_keyboard(hostile, page)
         page.keyboard.press("ArrowDown")
         chosen = page.evaluate("document.activeElement.value").split(" → ")
         shown = [
-            case.locator("span bdi").all_inner_texts()[: len(chosen)]
+            case.locator(".fact > bdi").all_inner_texts()[: len(chosen)]
             for case in wrong.locator("li:visible").all()
         ]
         assert 0 < len(shown) < total and all(each == chosen for each in shown)
         page.keyboard.press("ArrowUp")
     wrong.get_by_role("searchbox").fill(f"{own_id} t.csv")
     assert 0 < wrong.locator("li:visible").count() < total
+
+
+def test_the_search_sees_whole_texts_and_none_of_our_captions_and_outlasts_back(hostile, page):
+    page.goto(f"file://{hostile}/report.html")
+    wrong = page.locator("section", has=page.get_by_role("heading", name="Wrong rows"))
+    with open(hostile / "errors.csv", newline="") as file:
+        errors = list(csv.DictReader(file))
+    assert "needle" not in wrong.inner_text()
+    place = wrong.locator(".place").first.inner_text().partition(", ")[2].partition(" (")[0]
+    counts = {
+        word: sum(word in row["text"] for row in errors)
+        for word in ("gold", "predicted", "confidence", "spreadsheet", "line", "needle")
+    }
+    assert 0 < counts["needle"] < len(errors) > counts["line"]
+    wrong.get_by_role("searchbox").fill(f"t.csv, {place}")
+    expect(wrong.locator("li:visible")).to_have_count(1)
+    for query, count in counts.items():
+        wrong.get_by_role("searchbox").fill(query)
+        expect(wrong.locator("li:visible")).to_have_count(count)
+    assert "needle" in wrong.inner_text()
+    page.goto(f"file://{hostile}/table.html")
+    page.go_back()
+    expect(wrong.get_by_role("searchbox")).to_have_value("needle")
+    expect(wrong.locator("li:visible")).to_have_count(counts["needle"])
+    wrong.get_by_role("searchbox").fill("")
+    wrong.locator("li", has_text="needle").first.get_by_role("button").click()
+    assert wrong.inner_text().count("needle") == 1
+
+
+def test_two_models_rows_have_their_file_and_line(hostile, page):
+    page.goto(f"file://{hostile}/changes.html")
+    lines = Path(hostile, "t.csv").read_text().split("\n")
+    origins = [case.locator(".fact > bdi").all_inner_texts()[-2:] for case in page.locator("li").all()]
+    assert origins
+    for place, name in origins:
+        assert lines[int(re.match(r"t\.csv, line (\d+)", place)[1]) - 1].startswith(f"{name},")
+
+
+def test_right_to_left_names_keep_their_order_in_our_sentences(page):
+    names = ["אחת שתיים", "ثلاثة", "ארבע"]
+    page.set_content(pages.render("", [f"{names[0]} → {names[1]} (12); {names[2]}."], []))
+    lefts = [
+        page.locator(".lead").evaluate(LEFT_EDGE, word)
+        for word in ("שתיים", "אחת", "→", names[1], "12", names[2])
+    ]
+    assert lefts == sorted(lefts)
 
 
 def ask(page, address, *texts):

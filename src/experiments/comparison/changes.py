@@ -87,11 +87,11 @@ def rows_in(mistakes: Sequence[Mistake]) -> int:
     return len({mistake.row for mistake in mistakes})
 
 
-def section(title: str, text: str, mistakes: Sequence[Mistake], predicted_as: str) -> Section:
+def section(
+    title: str, text: str, mistakes: Sequence[Mistake], predicted_as: str, most: int = MAX_CASES
+) -> Section:
     cases = [
-        findings.of_text(wrong.text, gold=wrong.gold, **{predicted_as: wrong.predicted}, id=str(wrong.id))
-        for wrong in mistakes[:MAX_CASES]
+        findings.of_text(wrong.text, gold=wrong.gold, **{predicted_as: wrong.predicted}, **wrong.origin)
+        for wrong in mistakes[:most]
     ]
-    return Section(
-        title, text + f" The first {MAX_CASES:,} are shown." * (len(mistakes) > MAX_CASES), cases=cases
-    )
+    return Section(title, text + f" The first {most:,} are shown." * (len(mistakes) > most), cases=cases)

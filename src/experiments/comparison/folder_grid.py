@@ -2,25 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from experiments.comparison import tuning
+from experiments.comparison import data_names, tuning
 from experiments.comparison.frame import Cell
 from experiments.comparison.grid import Entry
-from experiments.comparison.scores import by_data_set
-from experiments.comparison.settings import by_setting, name_of, typed_keys, value_text
+from experiments.comparison.scores import RunScore, by_data_set
+from experiments.comparison.settings import by_setting, name_of, typed_keys
 from experiments.core import storage
 from experiments.reports.records import Record
 
 
 def entries_of(records: Sequence[Record]) -> dict[str, dict[str, Entry]]:
     """A column for each data set, and a row for each setting."""
-    columns = {key: by_setting(scores) for key, scores in by_data_set(records, None).items()}
-    keys = dict.fromkeys(key for cells in columns.values() for key in cells[0].settings)
-    names = [_column_name(cells[0].records[0]) for cells in columns.values()]
+    tables = list(by_data_set(records, None).values())
+    columns = list(map(by_setting, tables))
+    keys = dict.fromkeys(key for cells in columns for key in cells[0].settings)
+    names = [_column_name(scores[0]) for scores in tables]
     entries = {}
-    for name, ((*_, metric, data), cells) in zip(names, columns.items(), strict=True):
+    for name, distinction, cells in zip(names, data_names.distinctions(names, tables), columns, strict=True):
         named = [(_row_name(cell, keys, entry), cell, entry) for cell, entry in _entries(cells)]
         rows = [row for row, *_ in named]
-        heading = f"{name} ({value_text(data)}, {metric})" if names.count(name) > 1 else name
+        heading = ", ".join(filter(None, (name, distinction)))
         entries[heading] = {cell.name if rows.count(row) > 1 else row: entry for row, cell, entry in named}
     return entries
 
@@ -46,10 +47,10 @@ def _entries(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Entry]]:
             yield cell, Entry(records, failure=failure)
 
 
-def _column_name(record: Record) -> str:
-    config = record.config
-    files = config.get("data.eval") or config.get("data.train") or [config.get("data.path") or config["task"]]
-    return str(config.get("task.name") or storage.name(files[0]))
+def _column_name(score: RunScore) -> str:
+    config = score.records[0].config
+    file = "" if config.get("data.sample") else data_names.file_name(score)
+    return str(config.get("task.name") or file or config["task"])
 
 
 def _row_name(cell: Cell, keys: Iterable[str], entry: Entry) -> str:

@@ -89,6 +89,11 @@ class FrameColumn:
     is_ranked: bool = True
     notes: list[str] = field(default_factory=list)
     grouping: Grouping = field(default_factory=Grouping)
+    data_name: str = ""  # where `name` is only the task's
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.data_name})" if self.data_name else self.name
 
     @classmethod
     def of(cls, name: str, cells: list[Cell], split: str = "") -> "FrameColumn":

@@ -4,7 +4,7 @@ import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
 
-from experiments.comparison import ranking_page
+from experiments.comparison import data_names, ranking_page
 from experiments.comparison.frame import BEHIND, Cell, FrameColumn
 from experiments.comparison.rendering import Page, Sheet
 from experiments.comparison.scores import RunScore, by_data_set
@@ -37,6 +37,12 @@ class Ranking:
                     trials
                 )
                 column.notes += [OTHER_READING] * (len(groups) > 1)
+        tables = [[score for cell in column.cells for score in cell.scores] for column in self.columns]
+        files = [data_names.file_name(scores[0]) for scores in tables]
+        headings = [(column.name, file) for column, file in zip(self.columns, files, strict=True)]
+        distinctions = data_names.distinctions(headings, tables)
+        for column, *parts in zip(self.columns, files, distinctions, strict=True):
+            column.data_name = ", ".join(filter(None, parts))
 
     def sheets(self) -> Iterator[Sheet]:
         for column in self.columns:
@@ -147,6 +153,5 @@ def _sheet(column: FrameColumn, with_runs: bool = False) -> Sheet:
         accounts = [dataclasses.replace(accounts[0], step=None)]
     notes = [f"The first row is scored on {account.line}." for account in accounts[:1]] + column.notes
     notes += [ONE_SEED] * bool(column.named(BEHIND))
-    data = value_text(_heading(column)["data"]) or "none"
-    heading = f"{column.name}: {column.metric} on {column.split} (data {data})"
+    heading = f"{column.title}: {column.metric} on {column.split}"
     return Sheet(heading, list(zip(*used, strict=True)), notes)

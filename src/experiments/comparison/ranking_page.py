@@ -17,6 +17,7 @@ from experiments.tasks.findings import MAX_SERIES, Chart, Section
 
 MAX_EXAMPLES = 300
 MAX_LABEL = 40  # characters
+NO_TEXTS = "The data's files are no longer as the runs read them, so the rows' texts and places are missing."
 
 
 def _best_seed(column: FrameColumn, cell: Cell) -> RunScore:
@@ -27,11 +28,11 @@ def answer(column: FrameColumn) -> Iterator[str | CopiedCommand]:
     """Which setting won, whether that is more than luck, and what to do with it."""
     best, *others = column.cells
     if not best.finished or (others and not column.is_ranked):
-        yield f"On {column.name}: " + ("no run has finished." if column.is_ranked else NOT_RANKED)
+        yield f"On {column.title}: " + ("no run has finished." if column.is_ranked else NOT_RANKED)
         return
     seeds, account = len(best.values), best.finished[0].account
     score = best.texts[0] + (f" over {seeds} seeds" if seeds > 1 else " on one seed")
-    yield f"On {column.name}, the best is {column.named(BEST) or best.name}. Its {column.metric} is {score}."
+    yield f"On {column.title}, the best is {column.named(BEST) or best.name}. Its {column.metric} is {score}."
     sentences = column.sentences() + [
         f"Even the best is {note}." for note in best.notes if "baseline" in note
     ]
@@ -62,7 +63,7 @@ def _best_against_rival(column: FrameColumn) -> Section:
     """The best run of each of the first two rows."""
     title = "Where the best run is right and its rival wrong"
     try:
-        best, rival = (
+        (best, has_texts), (rival, _) = (
             review.mistakes_of([record.run for record in score.records], score.split, score.metric)
             for score in (_best_seed(column, cell) for cell in column.cells[:2])
         )
@@ -70,7 +71,9 @@ def _best_against_rival(column: FrameColumn) -> Section:
         return Section(title, f"The runs' predictions cannot be read: {error}")
     won, lost = changes.avoided(best, rival), changes.avoided(rival, best)
     text = f"The best run wins {changes.rows_in(won):,} examples and loses {changes.rows_in(lost):,}."
-    return changes.section(title, f"The rival is {column.cells[1].name}. {text}", won[:MAX_EXAMPLES], "rival")
+    if not has_texts:  # without which some tasks find no mistakes
+        text = f"{text} {NO_TEXTS}" if best or rival else NO_TEXTS
+    return changes.section(title, f"The rival is {column.cells[1].name}. {text}", won, "rival", MAX_EXAMPLES)
 
 
 def charts_of(column: FrameColumn) -> list[Chart]:
@@ -99,7 +102,7 @@ def _curves(column: FrameColumn) -> Chart:
             for point in record.run.read_if_sound("history.json").get("eval", ()):
                 if column.metric in point:
                     lines[_label(cell.settings)][point["step"]].append(point[column.metric])
-    return _banded(f"{column.name}, on {column.split}", "step", column.metric, lines)
+    return _banded(_shortened(f"{column.title}, on {column.split}"), "step", column.metric, lines)
 
 
 def _banded(
@@ -120,5 +123,9 @@ def _banded(
 
 def _label(values: JsonObject) -> str:
     text = ", ".join(f"{key.rpartition('.')[2]}={value_text(value)}" for key, value in values.items())
+    return _shortened(text) or "all runs"
+
+
+def _shortened(text: str) -> str:
     half = MAX_LABEL // 2
-    return f"{text[:half]}…{text[-half:]}" if len(text) > MAX_LABEL + 1 else text or "all runs"
+    return f"{text[:half]}…{text[-half:]}" if len(text) > MAX_LABEL + 1 else text

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from experiments.core.errors import UserError
 from experiments.core.ownership import write_named
 from experiments.tasks.findings import MAX_SERIES, Chart
 
+AXIS_CHARACTERS = 40  # that fit along a chart
 STYLE = {
     "text.parse_math": False,
     "axes.spines.top": False,
@@ -50,6 +52,12 @@ def _picture(rows: Sequence[Sequence[Chart]], kind: str, width: float, height: f
     return file.getvalue()
 
 
+def _wrapped(name: str, width: int) -> str:
+    """At most three lines, which keep both ends of the name."""
+    lines = textwrap.wrap(name, width)
+    return "\n".join(lines if len(lines) <= 3 else [lines[0], "…", name[-width:]])
+
+
 def _draw(axes: Axes, chart: Chart) -> None:
     for name, (x, y) in chart.series.items():
         if chart.is_scatter:
@@ -60,6 +68,11 @@ def _draw(axes: Axes, chart: Chart) -> None:
             axes.fill_between(x, *chart.bands[name], color=line.get_color(), alpha=0.2, linewidth=0)
             axes.vlines(x, *chart.bands[name], color=line.get_color(), alpha=0.4)  # a lone point has no band
     places = sorted({place for x, _ in chart.series.values() for place in x})
+    if places and isinstance(places[0], str):
+        names = list(dict.fromkeys(str(place) for x, _ in chart.series.values() for place in x))
+        axes.set_xticks(
+            range(len(names)), [_wrapped(name, max(6, AXIS_CHARACTERS // len(names))) for name in names]
+        )
     if chart.has_diagonal:
         axes.axline((places[0], places[0]), slope=1, color="grey", linestyle=":")
     if chart.is_logarithmic:

@@ -1,10 +1,17 @@
 """One HTML file that needs nothing else. The templates escape every value."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from experiments.tasks.findings import Case, Chart, Section, shortened
+import regex
+
+from experiments.tasks.findings import MAX_CHARACTERS, Caption, Case, Chart, Passage, Section
+
+MAX_LISTED_CHARACTERS = 10_000_000  # in one list, which keeps a page small enough to open and to mail
+_LETTER = r"\p{Bidi_Class=R}\p{Bidi_Class=AL}"
+RIGHT_TO_LEFT = regex.compile(rf"([{_LETTER}](?:[{_LETTER}\p{{M}}\d \u200c_-]*[{_LETTER}\p{{M}}])?)")
 
 
 class CopiedCommand(NamedTuple):
@@ -36,14 +43,35 @@ def filled(template: str, **values: object) -> str:
 
     loader = jinja2.PackageLoader("experiments.pages")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"shown": _shown, "choices": _choices, "drawn": _drawn}
+    helpers = (_shown, _choices, _drawn, _affordable, _folded, _by_direction)
+    environment.filters |= {helper.__name__.removeprefix("_"): helper for helper in helpers}
+    environment.tests["searched"] = lambda value: isinstance(value, str) and not isinstance(value, Caption)
     return environment.get_template(template).render(**values)
 
 
 def _shown(value: object) -> str:
     if not isinstance(value, float):
-        return "" if value is None else f"{value:,}" if isinstance(value, int) else shortened(str(value))
+        return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
     return format(value, ",.2f" if abs(value) >= 10 else ".3g" if 0 < abs(value) < 0.001 else ".4f")
+
+
+def _by_direction(text: str) -> list[str]:
+    """Every second part is a right-to-left name, which must not drag its neighbours in our sentence along."""
+    return list(RIGHT_TO_LEFT.split(text))
+
+
+def _folded(text: str | Sequence[Passage]) -> list[Passage]:
+    """Folds the end of each passage that is too long."""
+    pieces = []
+    for passage in [Passage(text)] if isinstance(text, str) else text:
+        cut = 0 if passage.is_folded else MAX_CHARACTERS
+        pieces += [Passage(passage.text[:cut], passage.mark), Passage(passage.text[cut:], passage.mark, True)]
+    return [piece for piece in pieces if piece.text]
+
+
+def _affordable(cases: Sequence[Case]) -> Sequence[Case]:
+    sizes = itertools.accumulate(sum(len(passage.text) for passage in case.passages) for case in cases)
+    return cases[: max(1, sum(size <= MAX_LISTED_CHARACTERS for size in sizes))]
 
 
 def _choices(cases: Sequence[Case]) -> dict[str, list[tuple[str, int]]]:

@@ -25,15 +25,24 @@ def review(task: AnyTask, scorer: Scorer[Prediction], metric: str, rows: Sequenc
         result = task.review(scorer, examples, predictions)
     else:
         result = _worst_rows(task.reader, stored.metric_of(scorer, metric), examples, predictions)
-    keyed = [mistake._replace(row=keys[mistake.row]) for mistake in result.mistakes]
+    places, keyed = findings.places_of(examples), []
+    for mistake in result.mistakes:
+        is_numbered = getattr(examples[mistake.row], "is_numbered", False)  # a number of ours would mislead
+        has_id = not is_numbered and mistake.id not in ("", mistake.row, places[mistake.row].get("in"))
+        origin = places[mistake.row] | ({"id": str(mistake.id)} if has_id else {})
+        keyed.append(mistake._replace(row=keys[mistake.row], origin=origin))
     return dataclasses.replace(result, mistakes=keyed)
 
 
-def mistakes_of(runs: Sequence[Run], split: str, metric: str) -> list[Mistake]:
-    """In the stored predictions of a run, or of the folds of a cross-validation."""
+def mistakes_of(runs: Sequence[Run], split: str, metric: str) -> tuple[list[Mistake], bool]:
+    """In the stored predictions of a run, or of the folds of a cross-validation.
+
+    The second value says whether the rows could still be read from their files.
+    """
     tasks = list(map(stored.task_of, runs))
     rows = [row for task in tasks for row in stored.rows_of(task, split)]
-    return list(review(tasks[0], opening.load(tasks[0]).scorer, metric, rows).mistakes) if rows else []
+    mistakes = review(tasks[0], opening.load(tasks[0]).scorer, metric, rows).mistakes if rows else []
+    return list(mistakes), all(row.example is not None for row in rows)
 
 
 def _worst_rows(

@@ -76,7 +76,7 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     sections = [*findings.sections, *_curves(subject.runs or [run], metric.name), _settings(Record.of(run))]
     contents = (
         json.dumps(summary | findings.figures | {"summary": lead}, indent=1, ensure_ascii=False),
-        escaping.csv_text(line[1:] for line in (Mistake._fields, *findings.mistakes)),  # without our keys
+        escaping.csv_text(line[1:-1] for line in (Mistake._fields, *findings.mistakes)),
         page.render(f"{task.config.choices['task']}: {storage.name(run.path)}", lead, sections),
     )
     paths = output.write(dict(zip(names, contents, strict=True)))

@@ -3,81 +3,56 @@
 import json
 import os
 import time
+import types
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 
+from experiments.config.roles import settings_of
+from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.backend import tf
 from experiments.core.escaping import Table, markdown_table
 from experiments.core.json_values import Json
 from experiments.core.pictures import Picture
 from experiments.runs.folder import Run
+from experiments.runs.identity import comparable_settings
 from experiments.runs.pictures import summary_of
 
 PREFIX = "events.out.tfevents."
 Event: TypeAlias = tf.compat.v1.Event
 
-# The dashboard opens on five keys, and puts those first that are declared to differ between runs.
-LEADING = ("model", "optimizer.lr", "seed", "trainer.batch_size", "trainer.epochs")
-# It needs the same keys, with the same types, in every run.
-HPARAMS: dict[str, type] = {
-    **{key: str if key == "model" else float for key in LEADING},
-    **dict.fromkeys(
-        ("task", "task.name", "recipe", "model.source", "optimizer", "schedule", "tuning", "method"), str
-    ),
-    **dict.fromkeys(
-        ("task.max_length", "model.dropout", "model.head_dropout", "tuning.size", "data.limit"), float
-    ),
-    **{f"optimizer.{key}": float for key in ("weight_decay", "clip_norm", "beta1", "beta2", "epsilon", "l2")},
-    **{f"schedule.{key}": float for key in ("warmup_ratio", "warmup_steps", "end_lr")},
-    **{f"trainer.{key}": float for key in ("steps", "batch_tokens", "accumulate", "patience")},
-    **dict.fromkeys(
-        ("strategy", "task.head", "task.keep", "trainer.loop", "trainer.precision", "tag", "other"), str
-    ),
-}
-# It takes its columns from a single run, so each lists the main metrics of the other tasks after its own.
-USUAL_METRICS = (
-    "accuracy",
-    "macro_f1",
-    "f1",
-    "matthews",
-    "pearson",
-    "exact_match",
-    "mean-best-threshold-f1",
-    "short-text-f1",
-    "bleu",
-)
+
+def hyperparameters(config: Config, resolved: Mapping[str, Json]) -> dict[str, float | str]:
+    """Every setting, with the `resolved` values in place of those that the config leaves open.
+
+    TensorBoard opens on the keys that differ, as long as no run declares the columns. It overlooks a run
+    that lacks a key, and cannot sort mixed types. So a key that is switched off is 0 or empty, by its type.
+    """
+    numeric = {setting.key for setting in settings_of(config) if _is_numeric(setting.field.type)}
+    values = dict.fromkeys(["recipe", "method"]) | comparable_settings(config) | dict(resolved)
+    return {key: float(value or 0) if key in numeric else _text(value) for key, value in values.items()}
 
 
-def hyperparameters(settings: Mapping[str, Json], typed: Sequence[str]) -> dict[str, float | str]:
-    """A number that is switched off is 0. Whatever else the command set is spelled out under `other`."""
-    rest = [f"{key}={json.dumps(settings[key])}" for key in typed if key in settings.keys() - HPARAMS.keys()]
-    spelled = {"method": ",".join(settings.get("method", ())), "other": " ".join(rest)}
-    return {key: kind(settings.get(key) or kind()) for key, kind in HPARAMS.items()} | spelled
+def _is_numeric(annotation: object) -> bool:
+    parts = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Annotated:
+        return _is_numeric(parts[0])
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return all(_is_numeric(part) for part in parts if part is not types.NoneType)
+    return annotation in (int, float)
 
 
-def _dashboard_columns(metrics: Sequence[str]) -> Summary:
-    types = {float: api_pb2.DATA_TYPE_FLOAT64, str: api_pb2.DATA_TYPE_STRING}
-    tags = [f"final/{name}" for name in (*metrics, "loss")] + ["train/loss", "train/examples_per_second"]
-    tags += [f"{split}/{name}" for split in ("final", "test") for name in (*metrics, *USUAL_METRICS)]
-    experiment = api_pb2.Experiment(
-        hparam_infos=[
-            api_pb2.HParamInfo(name=key, type=types[kind], differs=key in LEADING)
-            for key, kind in HPARAMS.items()
-        ],
-        metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in dict.fromkeys(tags)],
-    )
-    summary = Summary()
-    content = metadata.create_summary_metadata(plugin_data_pb2.HParamsPluginData(experiment=experiment))
-    summary.value.add(tag=metadata.EXPERIMENT_TAG, metadata=content, tensor=metadata.NULL_TENSOR)
-    return summary
+def _text(value: Json) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_text, value))
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class EventWriter:
@@ -106,16 +81,9 @@ class EventWriter:
         for path in earlier:
             storage.remove(path)
 
-    def describe(self, config_text: str, values: Mapping[str, float | str], metrics: Sequence[str]) -> None:
+    def describe(self, config_text: str, values: Mapping[str, float | str]) -> None:
         indented = "".join(f"    {line}\n" for line in config_text.splitlines())  # Markdown's code block
-        self._add(
-            0,
-            [
-                text_pb("config", indented),
-                hparams.hparams_pb(dict(values), trial_id=self._name),
-                _dashboard_columns(metrics),
-            ],
-        )
+        self._add(0, [text_pb("config", indented), hparams.hparams_pb(dict(values), trial_id=self._name)])
 
     def scalars(self, step: int, prefix: str, values: Mapping[str, Json]) -> None:
         numbers = {name: value for name, value in values.items() if isinstance(value, int | float)}

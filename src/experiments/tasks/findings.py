@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,14 +13,22 @@ from experiments.core.json_values import JsonObject
 from experiments.core.metrics import Metric
 
 P = TypeVar("P")
-MAX_CASES = 2000  # in a list. With the next limit, it keeps a page small enough to mail
-MAX_CHARACTERS = 400  # of a text
+MAX_CASES = 2000  # in a list
+MAX_CHARACTERS = 400  # of a text, until the reader opens it
 MAX_SERIES = 10  # that a chart's legend can tell apart
+
+
+class Caption(str):
+    """A fact's value in our words and not the user's, so that a search passes it over."""
+
+
+NOTHING = Caption("(none)")
 
 
 class Passage(NamedTuple):
     text: str
     mark: str = ""  # "gold", "predicted" or "both"
+    is_folded: bool = False  # whether it shows only when the reader opens it, or searches for it
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class Section:
 
 
 class Mistake(NamedTuple):
-    """A line of errors.csv, which shows all but the first field."""
+    """A line of errors.csv, which shows all but the first and the last field."""
 
     row: int  # the position in the lists that `review` was given
     id: object
@@ -64,6 +73,7 @@ class Mistake(NamedTuple):
     gold: object
     predicted: object
     confidence: float | None
+    origin: Mapping[str, object] = MappingProxyType({})  # file, line and id, from `reports/review.py`
 
 
 @dataclass(frozen=True)
@@ -74,12 +84,8 @@ class Findings:
     figures: JsonObject = field(default_factory=dict)  # for report.json
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]} …"
-
-
 def of_text(text: str, **facts: object) -> Case:
-    return Case([Passage(shortened(text))], facts)
+    return Case([Passage(text)], facts)
 
 
 def places_of(examples: Sequence[Any]) -> list[JsonObject]:
@@ -99,18 +105,24 @@ def shown_of(count: int, most: int = MAX_CASES) -> str:
 
 
 def marked(text: str, gold: tuple[int, int] | None, predicted: tuple[int, int] | None) -> list[Passage]:
-    """The two spans with the text around them. What lies far from both is left out."""
+    """The two spans with the text around them. What lies far from both is folded."""
     spans = {name: span for name, span in {"gold": gold, "predicted": predicted}.items() if span}
     cuts = sorted({0, len(text), *(place for span in spans.values() for place in span)})
     passages, margin = [], MAX_CHARACTERS // 3
     for start, end in itertools.pairwise(cuts):
         marks = [name for name, span in spans.items() if span[0] <= start < span[1]]
-        part = text[start:end]
-        if len(part) > 2 * margin:
-            head = part[:margin] if start or marks or not spans else ""
-            part = f"{head} … {part[-margin:] if end < len(text) else ''}"
-        passages.append(Passage(part, "both" if len(marks) == 2 else "".join(marks)))
-    return passages
+        part, mark = text[start:end], "both" if len(marks) == 2 else "".join(marks)
+        if len(part) <= 2 * margin:
+            passages.append(Passage(part, mark))
+            continue
+        head = margin if start or marks or not spans else 0
+        tail = len(part) - margin * (end < len(text))
+        passages += [
+            Passage(part[:head], mark),
+            Passage(part[head:tail], mark, True),
+            Passage(part[tail:], mark),
+        ]
+    return [passage for passage in passages if passage.text]
 
 
 def by_length(

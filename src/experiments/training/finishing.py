@@ -82,6 +82,9 @@ class Finishing:
                 )
                 prefix = name.replace("eval", "final", 1).replace("_", "/", 1)
                 self.writer.log(state.step, prefix, evaluation.scores)
+                if name == "eval":  # HParams opens on the five tags that come first in the alphabet
+                    main = session.metric.name
+                    self.writer.log(state.step, "best", {main: evaluation.scores.get(main)})
                 self.writer.illustrate(state.step, prefix, scorer, evaluation.labelled, is_final=True)
         return scored
 

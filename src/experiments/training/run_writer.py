@@ -15,7 +15,7 @@ from experiments.models.parameters import values
 from experiments.runs import environment, saved_code
 from experiments.runs.checkpoints import Checkpoint
 from experiments.runs.folder import DECISIONS, USED_TOKENS, Run
-from experiments.runs.identity import Identity, comparable_settings, record_identity
+from experiments.runs.identity import Identity, record_identity
 from experiments.runs.result import RunResult
 from experiments.runs.tensorboard import EventWriter, hyperparameters
 from experiments.tasks.extras import Illustrating
@@ -87,9 +87,7 @@ class ChiefRunWriter(RunWriter):
         saved_code.save(run, config)
         record_identity(run, config, identity)
         self._events = EventWriter(run, state.step)
-        used = hyperparameters(comparable_settings(config) | session.resolved_settings(), config.typed)
-        shown = [session.metric.name, *learner.task.scorer.shown_metrics]
-        self._events.describe(run.write_config(config), used, shown)
+        self._events.describe(run.write_config(config), hyperparameters(config, session.resolved_settings()))
         log.info("Run folder: %s", run.path)
         self._run = run
         self._lease = lease

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from experiments.tasks import confidence, findings
-from experiments.tasks.findings import MAX_CASES, Case, Findings, Mistake, Passage, Section
+from experiments.tasks.findings import MAX_CASES, NOTHING, Caption, Case, Findings, Mistake, Passage, Section
 from experiments.tasks.ner.scorer import NerScorer, Tagged
 from experiments.tasks.ner.tags import Chunk, chunks
 
@@ -39,10 +39,10 @@ def review(scorer: NerScorer, examples: Sequence[object], documents: Sequence[Ta
         name, words = documents[row]["id"], documents[row]["tokens"]
         passages, sides = _marked(words, gold, predicted), {"gold": gold, "predicted": predicted}
         spelled = {side: _spelled(words, chunk) for side, chunk in sides.items()}
-        text = "".join(passage.text for passage in passages)
+        text = "".join(passage.text for passage in passages[1:-1])
         mistakes.append(Mistake(row, name, text, spelled["gold"], spelled["predicted"], claimed))
         if len(cases) < MAX_CASES:
-            facts = {"kind": kind} | {side: findings.shortened(spelled[side]) or "(none)" for side in sides}
+            facts = {"kind": Caption(kind)} | {side: spelled[side] or NOTHING for side in sides}
             further = ({} if claimed is None else {"confidence": claimed}) | places[row] | {"id": name}
             types = [chunk.type for chunk in (gold, predicted) if chunk]
             cases.append(Case(passages, facts | further, groups={"kind": [kind], "type": types}))
@@ -87,6 +87,7 @@ def _spelled(words: Sequence[str], chunk: Chunk | None) -> str:
 
 
 def _marked(words: Sequence[str], *sides: Chunk | None) -> list[Passage]:
+    """The first and the last passage hold the words beyond the context, and are folded."""
     first = max(0, min(chunk.first for chunk in sides if chunk) - CONTEXT)
     end = max(chunk.end for chunk in sides if chunk) + CONTEXT
     spans = [
@@ -95,4 +96,6 @@ def _marked(words: Sequence[str], *sides: Chunk | None) -> list[Passage]:
         else None
         for chunk in sides
     ]
-    return findings.marked(" ".join(words[first:end]), *spans)
+    before = Passage(" ".join([*words[:first], ""]), is_folded=True)
+    after = Passage(" ".join(["", *words[end:]]), is_folded=True)
+    return [before, *findings.marked(" ".join(words[first:end]), *spans), after]

@@ -23,6 +23,10 @@ class OwnQuestion(NamedTuple):
     number: int  # among the rows
     question: Question
 
+    @property
+    def where(self) -> str:
+        return self.question.where
+
 
 def page_of(example: OwnQuestion) -> Page:
     question = example.question

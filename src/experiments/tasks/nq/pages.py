@@ -68,6 +68,10 @@ class Unparsed(NamedTuple):
     content: bytes | JsonObject  # a line of JSON, or a row from the Hub
     keeps_columns: bool = False  # whether its `details` are asked for
 
+    @property
+    def where(self) -> str:
+        return f"{self.path}, {'line' if isinstance(self.content, bytes) else 'row'} {self.line}"
+
 
 class Source(NamedTuple):
     """For each candidate of a user's page, its block, and where its tokens are in that block's text."""

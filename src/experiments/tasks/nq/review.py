@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from experiments.tasks import findings
-from experiments.tasks.findings import MAX_CASES, Case, Findings, Mistake, Section
+from experiments.tasks.findings import MAX_CASES, NOTHING, Caption, Case, Findings, Mistake, Section
 from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.pages import Page, PageAnswer, Unparsed
@@ -18,7 +18,7 @@ def review(
 ) -> Findings:
     counts: dict[str, Counter[str]] = {}
     cases, mistakes = [], []
-    places = findings.places_of([getattr(example, "question", None) for example in examples])
+    places = findings.places_of(examples)
     for row, (example, answer) in enumerate(zip(examples, answers, strict=True)):
         if example is None or not (page := page_of(example)).annotations:
             continue
@@ -40,17 +40,17 @@ def review(
         if is_wrong:
             mistakes.append(Mistake(row, name, page.question, gold, short or long, None))
         facts = {
-            "type": kind,
-            "outcome": "wrong" if is_wrong else outcome,
-            "gold": findings.shortened(gold) or "(none)",
-            "predicted": short or ("(long only)" if long else "(none)"),
+            "type": Caption(kind),
+            "outcome": Caption("wrong" if is_wrong else outcome),
+            "gold": gold or NOTHING,
+            "predicted": short or (Caption("(long only)") if long else NOTHING),
             "score": answer["long_answer_score"],
             "id": str(name),
         }
         start = answer.get("start_in_long")
         predicted = first_place(short, long) if start is None else (start, start + len(short))
         passages = findings.marked(long, predicted if gold == short else first_place(gold, long), predicted)
-        cases.append(Case(passages, facts | places[row], findings.shortened(page.question), {"type": [kind]}))
+        cases.append(Case(passages, facts | places[row], page.question, {"type": [kind]}))
     columns = next(iter(counts.values()), Counter())
     table = [(kind, *count.values()) for kind, count in counts.items()]
     sections = [

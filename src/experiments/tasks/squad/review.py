@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from experiments.tasks import findings
-from experiments.tasks.findings import MAX_CASES, Case, Findings, Mistake, Section
+from experiments.tasks.findings import MAX_CASES, NOTHING, Caption, Case, Findings, Mistake, Section
 from experiments.tasks.qa.questions import Question
 from experiments.tasks.qa.text_marks import first_place
 from experiments.tasks.squad.scorer import SpanAnswer, SquadScorer
@@ -31,15 +31,13 @@ def review(
             spans = ((at, at + len(gold)) for gold, at in (question and question.answers) or () if at >= 0)
             passages = findings.marked(contexts[row], next(spans, None), first_place(text, contexts[row]))
             facts = {
-                "type": outcomes[row],
-                "gold": " / ".join(dict.fromkeys(answer["gold"])) or "(none)",
-                "predicted": findings.shortened(text) or "(none)",
+                "type": Caption(outcomes[row]),
+                "gold": " / ".join(dict.fromkeys(answer["gold"])) or NOTHING,
+                "predicted": text or NOTHING,
                 **places[row],
                 "id": answer["id"],
             }
-            cases.append(
-                Case(passages, facts, findings.shortened(answer["question"]), {"outcome": [outcomes[row]]})
-            )
+            cases.append(Case(passages, facts, answer["question"], {"outcome": [outcomes[row]]}))
     lead = f"{len(wrong):,} of {len(answers):,} answers do not match exactly.{findings.shown_of(len(wrong))}"
     sections = [
         Section("By type of answer", table=findings.by_group("outcome", outcomes, answers, scores)),

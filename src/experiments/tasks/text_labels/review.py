@@ -10,7 +10,7 @@ import numpy as np
 
 from experiments.core.errors import listing
 from experiments.tasks import confidence, findings
-from experiments.tasks.findings import MAX_CASES, Case, Chart, Findings, Mistake, Section
+from experiments.tasks.findings import MAX_CASES, NOTHING, Case, Chart, Findings, Mistake, Section
 from experiments.tasks.text_labels.examples import Example, TextExample
 from experiments.tasks.text_labels.prediction_files import cell
 from experiments.tasks.text_labels.scorer import ClassScorer
@@ -42,7 +42,7 @@ class _Rows:
 
     def case(self, row: int) -> Case:
         gold, answer = (
-            ", ".join(side) or "(none)" if isinstance(side, list) else side for side in self.pairs[row]
+            ", ".join(side) or NOTHING if isinstance(side, list) else side for side in self.pairs[row]
         )
         facts = {} if self.sureness[row] is None else {"confidence": self.sureness[row]}
         facts |= self.places[row]

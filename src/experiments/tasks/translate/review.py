@@ -9,18 +9,19 @@ from experiments.tasks.translate.scorer import BleuScorer, Translation
 BEST, WORST = 20, 200
 
 
-def review(scorer: BleuScorer, _: object, translations: Sequence[Translation]) -> Findings:
+def review(scorer: BleuScorer, pairs: Sequence[object], translations: Sequence[Translation]) -> Findings:
     from sacrebleu.metrics import CHRF
 
     measure = CHRF()  # unlike BLEU, it means something for a single sentence
     sides = [(pair["source"], pair["gold"], pair["translation"]) for pair in translations]
     scores = [measure.sentence_score(translation, [gold]).score for _, gold, translation in sides]
     order = sorted(range(len(scores)), key=scores.__getitem__)
+    places = findings.places_of(pairs)
 
     def case(row: int) -> Case:
-        gold, translation = map(findings.shortened, sides[row][1:])
+        gold, translation = sides[row][1:]
         return findings.of_text(
-            sides[row][0], reference=gold, translation=translation, chrF=scores[row], line=row + 1
+            sides[row][0], reference=gold, translation=translation, chrF=scores[row], **places[row]
         )
 
     lead = "By chrF, which compares runs of characters with the reference."
