@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 import experiments
 from experiments.commands.composition import compose
 from experiments.modes.identification import locate_run
+from experiments.runs.folder import Run
 from experiments.tasks import opening
 from experiments.tasks.nq.own_pages import OwnQuestion, page_of
 from experiments.tasks.qa.questions import Question
@@ -225,10 +226,18 @@ def test_a_finished_study_trains_nothing_again_and_gives_the_same_table(format_3
 )
 def test_like_gives_the_weights_that_the_release_did(release, number, name):
     """Within rounding, since the archive was made on another processor."""
-    folder = release(number)["runs"][name]["folder"]
-    again = experiments.run(f"like={folder}", config_dir="my_conf")
-    assert not Path(again.run).samefile(folder)
-    assert largest_gap(last_weights(again.run), last_weights(folder)) < 2e-4
+    stored = release(number)["runs"][name]
+    again = experiments.run(f"like={stored['folder']}", config_dir="my_conf")
+    assert not Path(again.run).samefile(stored["folder"])
+    weights, stored_weights = last_weights(again.run), last_weights(stored["folder"])
+    if name == "nq_table":
+        # This bias shifts every position's logit alike, so it changes no loss and no answer. Its gradient is
+        # only rounding error, which Adam scales up to steps of about 1e-3 that differ between processors.
+        del weights["head/span/bias"], stored_weights["head/span/bias"]
+        assert again.eval["loss"] == pytest.approx(stored["eval"]["loss"], abs=1e-5)
+        settings = Run(again.run).config().task
+        assert (settings.max_contexts, settings.include_unknowns) == (48, 0.02)
+    assert largest_gap(weights, stored_weights) < 2e-4
 
 
 @pytest.mark.parametrize("number", [2, 3])
