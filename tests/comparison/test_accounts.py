@@ -194,3 +194,18 @@ def test_models_are_compared_over_the_same_classes_and_by_any_metric(run, tmp_pa
     )
     with pytest.raises(UserError, match="no run has it"):
         scores("--metric", "bleu")
+
+
+@pytest.mark.heavy
+def test_a_few_leaked_rows_get_the_score_of_the_others(run, tmp_path, capfd):
+    clean, leaked = (TICKETS / "eval.csv").read_text(), (TICKETS / "train.csv").read_text().splitlines()[1:4]
+    header, *rows = clean.splitlines()
+    (tmp_path / "leaky.csv").write_text("\n".join([header, rows[0], *leaked, *rows[1:]]))
+    result = run("trainer.steps=1", f"data.eval={tmp_path}/leaky.csv", f"data.train={TICKETS}/train.csv")
+    expected = experiments.run("mode=eval", f"run={result.run}", f"data.eval={TICKETS}/eval.csv").eval
+    unseen = result.details["accounts"]["eval"]["unseen_scores"]
+    assert unseen == {name: expected[name] for name in unseen}
+    assert unseen["accuracy"] != result.eval["accuracy"]
+    errors = capfd.readouterr().err
+    assert f"Without them, on the other 40 rows: accuracy {expected['accuracy']:.4f}" in errors
+    assert "not a held-out score" not in errors

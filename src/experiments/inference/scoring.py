@@ -1,6 +1,7 @@
 """Scores a split over any engine, and gives every score its account."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,7 @@ from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.result import account_in
 from experiments.tasks.extras import ScoresNewLabels, remarks_of
-from experiments.tasks.metric_choice import with_users_metric
+from experiments.tasks.metric_choice import users_metric, with_users_metric
 from experiments.tasks.protocols import AnyTask, FittedTask, Prediction, Scorer
 
 
@@ -81,13 +82,15 @@ def accounted(
     run, step = weights or (None, None)
     digests = evaluation.digests
 
-    def count_in(asset: str) -> int | None:
+    def occur_in(asset: str) -> np.ndarray | None:
+        """For each row, whether its text is in the asset. None if that is not known."""
         seen = training_rows.digests_seen(run, dataset.facts(split), asset) if run else None
-        return None if seen is None or not digests.any() else int(np.isin(digests[digests != 0], seen).sum())
+        return None if seen is None or not digests.any() else np.isin(digests, seen) & (digests != 0)
 
+    is_trained, is_pooled = occur_in(training_rows.TRAINED), occur_in(training_rows.UNLABELLED)
     remarks = remarks_of(scorer, evaluation.labelled)
     caveats = dict(remarks.caveats)
-    if pooled := count_in(training_rows.UNLABELLED):
+    if is_pooled is not None and (pooled := int(is_pooled.sum())):
         caveats[f"{pooled:,} rows were in data.unlabelled"] = (
             f"{pooled:,} of these texts were in data.unlabelled, so the model has seen them without labels."
         )
@@ -96,12 +99,24 @@ def accounted(
         examples=len(digests),
         rows=_rows_fingerprint(evaluation),
         step=step,
-        trained_on=count_in(training_rows.TRAINED),
+        trained_on=None if is_trained is None else int(is_trained.sum()),
         chosen=tuple(chosen),
         scope=remarks.scope,
         other_caveats=caveats,
+        unseen_scores=_scores_without(is_trained, evaluation, scorer, dataset.reader.config.trainer.metric),
     )
     return Scored(evaluation, scorer, account, remarks.closing)
+
+
+def _scores_without(
+    is_left_out: np.ndarray | None, evaluation: Evaluation, scorer: Scorer[Prediction], metric: str | None
+) -> dict[str, float]:
+    """The shown metrics, and that of `trainer.metric`. Empty unless some rows are left out, and some stay."""
+    if is_left_out is None or is_left_out.all() or not is_left_out.any():
+        return {}
+    scores = scorer.score(list(itertools.compress(evaluation.labelled, ~is_left_out)))
+    names = [*scorer.shown_metrics, own.name if (own := users_metric(metric)) else metric or ""]
+    return {name: float(scores[name]) for name in names if name in scores}
 
 
 def _rows_fingerprint(evaluation: Evaluation) -> str:

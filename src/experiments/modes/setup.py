@@ -77,7 +77,7 @@ def _warn(prepared: Mapping[str, Features]) -> None:
         if shared := int(np.isin(digests, trained).sum()):
             log.warning(
                 f"{name}: {shared:,} of {len(digests):,} texts ({shared / len(digests):.1%}) "
-                "also occur in train, which makes the score too good."
+                "also occur in train, which flatters the score."
             )
 
 

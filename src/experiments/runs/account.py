@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from experiments.core.json_values import JsonObject
+from experiments.core.metrics import describe_scores
 
 THRESHOLDS = "the thresholds"
 
@@ -21,6 +22,8 @@ class Account:
     later_steps: int = 0  # by which the run trained on after it was scored
     scope: str = ""  # what an average is over, where that is not plain
     other_caveats: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # If only some rows were trained on, the scores of the others.
+    unseen_scores: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def line(self) -> str:
@@ -40,7 +43,7 @@ class Account:
         if self.trained_on:
             found[f"{self.trained_on:,} of {self.examples:,} rows were trained on"] = (
                 f"{self.trained_on:,} of {self.examples:,} texts ({self.trained_on / self.examples:.1%}) "
-                "also occur in train, so this is not a held-out score, and it is too good."
+                f"also occur in train{self._consequence_of_leak}"
             )
         if THRESHOLDS in self.chosen:
             found["thresholds tuned on these rows"] = (
@@ -53,6 +56,15 @@ class Account:
                 "scored. For a score of the final weights, add data.holdout=0.2."
             )
         return found | dict(self.other_caveats)
+
+    @property
+    def _consequence_of_leak(self) -> str:
+        if not (others := self.examples - (self.trained_on or 0)):
+            return ", so this is not a held-out score, and it is too good."
+        if not self.unseen_scores:
+            return ", so the score may be too good."
+        scores = describe_scores(self.unseen_scores, self.unseen_scores)
+        return f". Without them, on the other {others:,} row{'s' * (others > 1)}: {scores}."
 
     def stored(self) -> JsonObject:
         """With its words, for those who read the file without us."""
