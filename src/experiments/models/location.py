@@ -9,13 +9,15 @@ from contextlib import suppress
 from experiments.config.schema import EncoderConfig
 from experiments.core import storage
 from experiments.core.console import log
-from experiments.core.errors import UserError, listing
+from experiments.core.errors import UserError, listing, setting
+from experiments.models import hub_failures
 from experiments.models.family import read_architecture
 from experiments.readers import text
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 CONVERTER = "SFconvertbot"
 CONVERSION = "safetensors-conversion"  # the name under which the Hub's cache remembers which commit that is
+FILE_LIST = "experiments-file-list.json"  # all that a commit has, so that the Hub is not asked again
 WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 DESCRIPTION_FILES = [
     "config.json",
@@ -62,20 +64,38 @@ def commit_of(model: EncoderConfig, folder: str) -> str | None:
 
 
 def optional_file(model: EncoderConfig, folder: str, name: str) -> str | None:
-    """A copy that another program has put into the Hub's cache may lack files that the model has."""
+    """None only if the model is known to lack it. A copy from another program may lack files that it has."""
     path = storage.join(folder, name)
-    if not storage.exists(path) and (commit := commit_of(model, folder)):
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+    if storage.exists(path) or not (commit := commit_of(model, folder)):
+        return path if storage.exists(path) else None
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        try:
-            if try_to_load_from_cache(model.source, name, revision=commit) is None:
-                hf_hub_download(model.source, name, revision=commit)
-        except RemoteEntryNotFoundError:
+    with suppress(FileNotFoundError, ValueError):
+        if name not in storage.read_json(_absence_record(folder, FILE_LIST)):
             return None
-        except Exception:  # the Hub's client raises its own errors and those of its HTTP library
-            log.warning("The Hub did not say whether %s has a %s. Going on without one.", model.source, name)
-    return path if storage.exists(path) else None
+    if try_to_load_from_cache(model.source, name, revision=commit) is not None:
+        return None
+    try:
+        return hf_hub_download(model.source, name, revision=commit)
+    except RemoteEntryNotFoundError:
+        with suppress(OSError):  # the client notes this only if the answer names the commit
+            storage.write(_absence_record(folder, name), "")
+        return None
+    except Exception as error:  # the Hub's client raises its own errors and those of its HTTP library
+        if hub_failures.is_refusal(error):
+            raise UserError(hub_failures.explanation(model, error)) from error
+        raise UserError(
+            f"The copy of {model.source} on this machine has no {name}, which could change the model. "
+            f"The Hub did not say whether there is one: {hub_failures.outage(error)}.\n"
+            "Try again when the Hub can be reached. "
+            f"To use the copy as it is, pass {setting('model.source', folder)}"
+        ) from error
+
+
+def _absence_record(folder: str, name: str) -> str:
+    """In the part of the Hub's cache that says which files the commit in this folder lacks."""
+    return storage.join(storage.parent(storage.parent(folder)), ".no_exist", storage.name(folder), name)
 
 
 def weight_files(folder: str) -> dict[str, set[str] | None]:
@@ -163,7 +183,10 @@ def fetch(name: str, revision: str | None, patterns: Sequence[str]) -> tuple[str
     for pattern in patterns:
         for file in fnmatch.filter(files, pattern):
             hf_hub_download(name, file, revision=revision)
-    return storage.parent(hf_hub_download(name, "config.json", revision=revision)), files
+    folder = storage.parent(hf_hub_download(name, "config.json", revision=revision))
+    with suppress(OSError):  # the cache may be read-only
+        storage.write_json(_absence_record(folder, FILE_LIST), files)
+    return folder, files
 
 
 def _downloaded(model: EncoderConfig) -> str:
@@ -195,10 +218,4 @@ def _downloaded(model: EncoderConfig) -> str:
     except UserError:
         raise
     except Exception as error:  # the Hub's client raises its own errors and those of its HTTP library
-        other = "distilbert" if "MiniLM" in name else "minilm"
-        cause = (str(error).strip() or "it gave no reason").splitlines()[0][:200]
-        raise UserError(
-            f"model.source={name} is not a folder here, and the Hub did not provide it: {cause}\n"
-            "Check the spelling and the connection, pass a folder that holds the model, "
-            f"or try model={other}."
-        ) from error
+        raise UserError(hub_failures.explanation(model, error)) from error
