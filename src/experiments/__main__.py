@@ -9,7 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from experiments.commands import catalogue, composition
+from experiments.commands import catalogue, completion, composition
 from experiments.commands.command import Command
 from experiments.commands.hydra_errors import short_errors
 from experiments.core.errors import UserError
@@ -35,6 +35,9 @@ def main() -> None:
             from experiments.commands import reference
 
             print(f"\n{reference.help_for(task)}", end="")
+        return
+    if flags & {"--shell-completion", "-sc"}:
+        print(completion.script(sys.argv[1:]))
         return
     experiments_sweepers.register()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands errors to us, instead of printing them and exiting

@@ -5,6 +5,7 @@ template: |
   Fine-tune Transformer models on TensorFlow.
 
   Usage: python -m experiments [-m] [group=option ...] [key=value ...]
+  The installed command `experiments` does the same, as do `experiments compare` and `experiments study`.
 
   Examples:
     python -m experiments                                      runs the built-in demo
@@ -38,4 +39,5 @@ template: |
   $APP_CONFIG_GROUPS
   --plan lists the jobs of a sweep, and trains nothing.
   task=NAME --help adds that task's own keys. --cfg job shows all keys of a command with their values.
+  For tab completion in bash: eval "$(experiments --shell-completion)"
   Exit status: 0 finished, 1 failed, 2 a mistake in the command or data, 75 interrupted.

@@ -1,56 +1,73 @@
-"""The shipped options and keys, read straight from `conf/`: composing them takes Hydra half a second."""
+"""The options and keys, read straight from the YAML files: composing them takes Hydra half a second."""
 
-from importlib import resources
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
-from experiments.config.method_settings import defaults_of
-from experiments.config.schema import flatten
 from experiments.core.json_values import JsonObject
 
 CONFIG_MODULE = "experiments.conf"
 
 
-def _folder() -> Path:
-    return Path(str(resources.files(CONFIG_MODULE)))
+def folder() -> Path:
+    return Path(importlib.import_module(CONFIG_MODULE).__path__[0])
 
 
 def _load(path: Path) -> JsonObject:
     return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
+def groups(folders: Sequence[Path]) -> dict[str, list[str]]:
+    """The options of each group."""
+    options: dict[str, list[str]] = {}
+    for root in folders:
+        for path in sorted([*root.glob("*/*.yaml"), *root.glob("hydra/sweeper/*.yaml")]):
+            options.setdefault(str(path.parent.relative_to(root)), []).append(path.stem)
+    return options
+
+
 def help_text() -> str:
-    groups: dict[str, list[str]] = {}
-    for path in sorted(_folder().glob("*/*.yaml")):
-        groups.setdefault(path.parent.name, []).append(path.stem)
-    listed = "".join(f"{group}: {', '.join(options)}\n" for group, options in groups.items())
-    return str(_load(_folder() / "hydra/help/experiments.yaml")["template"]).replace(
-        "$APP_CONFIG_GROUPS", listed
-    )
+    ours = {group: options for group, options in groups([folder()]).items() if "/" not in group}
+    listed = "".join(f"{group}: {', '.join(options)}\n" for group, options in ours.items())
+    template = _load(folder() / "hydra/help/experiments.yaml")["template"]
+    return str(template).replace("$APP_CONFIG_GROUPS", listed)
 
 
 def preset_for(source: str) -> str | None:
     """The option of `model=` that has this Hub id."""
     sources = {
         path.stem: _load(path).get("model", {}).get("source")
-        for path in sorted(_folder().glob("model/*.yaml"))
+        for path in sorted(folder().glob("model/*.yaml"))
     }
     return next((name for name, own in sources.items() if own and own.lower() == source.lower()), None)
 
 
-def method_settings(name: str) -> list[str]:
-    """The settings of a built-in method. Empty for any other name."""
-    path = _folder() / f"method/{name}.yaml"
-    return list(defaults_of(_load(path)["_target_"])) if path.exists() else []
-
-
 def known_keys() -> set[str]:
     """Those of every option together, and the groups' names."""
-    keys = set(flatten(_load(_folder() / "config.yaml")))
-    for path in _folder().glob("*/*.yaml"):
-        group, values = path.parent.name, _load(path)
-        keys |= {group, *flatten(values if group in values or group == "recipe" else {group: values})}
+    return keys_of([folder()], {}) | groups([folder()]).keys()
+
+
+def keys_of(folders: Sequence[Path], chosen: Mapping[str, str]) -> set[str]:
+    """The keys of every option. If `chosen` has a task, those of other tasks are left out."""
+    keys = set(_dotted(_load(folders[0] / "config.yaml")))
+    paths = [path for root in folders for path in root.glob("*/*.yaml")]
+    has_task = any(path.match(f"task/{chosen['task']}.yaml") for path in paths) if "task" in chosen else False
+    for path in paths:
+        group = path.parent.name
+        with suppress(OSError, yaml.YAMLError, TypeError, ValueError):  # composing reports a user's bad file
+            values = _load(path)
+            is_global = group in values or group == "recipe"
+            is_other = has_task and (group, path.stem) != ("task", chosen["task"])
+            own = _dotted(values if is_global else {group: values}) if group != "method" else ()
+            keys |= {key for key in own if not (is_other and key.startswith("task."))}
     return {
         key for key in keys if not key.startswith(("suggested", "hydra")) and not key.endswith("defaults")
     }
+
+
+def _dotted(values: JsonObject) -> Iterator[str]:
+    for key, value in values.items():
+        yield from (f"{key}.{inner}" for inner in value) if isinstance(value, dict) else [key]

@@ -1,39 +1,23 @@
 """Makes Hydra's grammar take paths and column names as they were typed."""
 
-import dataclasses
 import functools
-import importlib
 import os
 import re
 import shlex
 from collections.abc import Iterable
-from typing import Union
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import OverrideParseException
 
-from experiments.config import names, schema
+from experiments.commands.key_types import type_of
 from experiments.config.roles import Spelling, spellings
-from experiments.core import source_code
 
 
 @functools.cache
 def _spellings(key: str) -> tuple[Spelling | None, Spelling | None]:
     """That of a single value, and that of an item in a list, in any section or built-in task with the key."""
-    section, _, name = key.rpartition(".")
-    classes = _task_settings() if section == "task" else schema.SECTIONS.get(section, ())
-    types = [field.type for cls in classes for field in dataclasses.fields(cls) if field.name == name]
-    return spellings(Union[None, *types])
-
-
-@functools.cache
-def _task_settings() -> list[type]:
-    """Read from each task's `settings.py`, which is much quicker to import than the task."""
-    modules = [f"experiments.tasks.{task}.settings" for task in names.built_in_modules("task._target_")]
-    present = [name for name in modules if source_code.file_of(name)]
-    members = (member for name in present for member in vars(importlib.import_module(name)).values())
-    return [member for member in members if isinstance(member, type) and dataclasses.is_dataclass(member)]
+    return spellings(type_of(key))
 
 
 def spelling_of(key: str, *, in_list: bool = False) -> Spelling | None:

@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -26,7 +27,9 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        print(erase_bar + self.prefix + prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        line = erase_bar + self.prefix + prefix + printable(record.getMessage())
+        with suppress(OSError):  # a closed pipe or a lost terminal must not end the training
+            print(line, file=sys.stderr, flush=True)
 
 
 def start_logging() -> None:

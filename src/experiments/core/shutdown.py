@@ -1,10 +1,11 @@
 """How a process ends: signals, the last message, the exit status."""
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 from experiments.core.console import log, start_logging
 from experiments.core.errors import Interrupted, Pruned, Stop
@@ -16,9 +17,33 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+class _Outlet(io.FileIO):
+    """A standard stream whose reader may leave, as `head` does, without ending the work."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _outliving_its_reader(stream: Any) -> TextIO:
+    if stream is None:  # the shell has closed it
+        return open(os.devnull, "w")
+    stream.flush()
+    raw = _Outlet(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(
+        raw if stream.write_through else io.BufferedWriter(raw),
+        stream.encoding,
+        "backslashreplace",
+        line_buffering=stream.line_buffering,
+        write_through=stream.write_through,
+    )
+
+
 def begin() -> None:
     start_logging()
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout, sys.stderr = map(_outliving_its_reader, (sys.stdout, sys.stderr))
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
