@@ -8,7 +8,7 @@ from experiments.comparison.ranking import Ranking
 from experiments.comparison.ranking_page import charts_of
 from experiments.comparison.rendering import Comparison, render
 from experiments.core import storage
-from experiments.core.errors import UserError
+from experiments.core.errors import UserError, naming_unwritable
 from experiments.core.ownership import write_named
 from experiments.core.shutdown import exit_with_status
 from experiments.reports.records import read_runs
@@ -66,7 +66,8 @@ def main() -> None:
     arguments = _arguments()
     comparison = _comparison(arguments)
     if arguments.html not in (None, "-"):
-        write_named(arguments.html, render(comparison, "html"))
+        with naming_unwritable({"--html": arguments.html}):
+            write_named(arguments.html, render(comparison, "html"))
     kind = (
         "html" if arguments.html == "-" else arguments.format or ("markdown" if arguments.table else "text")
     )
@@ -75,7 +76,8 @@ def main() -> None:
         from experiments.pages import charts
 
         assert isinstance(comparison, Ranking)
-        charts.write(list(map(charts_of, comparison.columns)), arguments.plot)
+        with naming_unwritable({"--plot": arguments.plot}):
+            charts.write(list(map(charts_of, comparison.columns)), arguments.plot)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import hydra
 from hydra.errors import MissingConfigException
 from omegaconf import OmegaConf
 
+from experiments.commands import mistyped_run
 from experiments.commands.catalogue import CONFIG_MODULE
 from experiments.commands.command import Command
 from experiments.config.modes import MODES
@@ -19,6 +20,7 @@ from experiments.devices import tpu
 from experiments.runs import saved_code
 from experiments.runs.exported import ExportedRun, open_run
 from experiments.runs.folder import Run
+from experiments.runs.lookup import enclosing_run
 
 
 def open_named(command: Command, key: str, path: str) -> Run | None:
@@ -42,9 +44,9 @@ def open_named(command: Command, key: str, path: str) -> Run | None:
     if run.exists():
         _choose_code(run, command.given.get("code"), key, mode.plans_run)
         return run
-    if key == "run" and mode.plans_run and run.is_vacant:
+    if key == "run" and mode.plans_run and run.is_vacant and not enclosing_run(path):
         return None
-    raise UserError(f"{key}={path} is not a run's folder: it holds no config.yaml.")
+    raise mistyped_run.no_run(command, key, path)
 
 
 def _choose_code(run: Run, choice: str | None, key: str, trains: bool) -> None:

@@ -13,20 +13,28 @@ class Mode:
     uses_devices: bool = True
     opens_exports: bool = False  # `run=` may be an ONNX export
     pools_folds: bool = False  # `run=` may be a folder of folds
+    output_may_be_file: bool = False  # otherwise `output=` is a folder
     answers_every_row: bool = False  # whatever `data.limit` the run was trained with
 
 
 MODES = {
     "train": Mode(plans_run=True, trains=True),
     "eval": Mode(opens_exports=True),
-    "predict": Mode(own_keys=("abstain_below", "keep_columns"), opens_exports=True, answers_every_row=True),
+    "predict": Mode(
+        own_keys=("abstain_below", "keep_columns"),
+        opens_exports=True,
+        answers_every_row=True,
+        output_may_be_file=True,
+    ),
     "export": Mode(requires=("run=FOLDER",), uses_devices=False),
     "score": Mode(requires=("predictions=FILE",), uses_devices=False, opens_exports=True),
     "prepare": Mode(plans_run=True, uses_devices=False),
     "check": Mode(plans_run=True, own_keys=("strategy.topology",)),
     "report": Mode(requires=("run=FOLDER",), pools_folds=True),
     "serve": Mode(own_keys=("host", "port", "abstain_below"), opens_exports=True),
-    "suggest": Mode(requires=("run=FOLDER", "data.unlabelled=FILE"), own_keys=("count",)),
+    "suggest": Mode(
+        requires=("run=FOLDER", "data.unlabelled=FILE"), own_keys=("count",), output_may_be_file=True
+    ),
     "list": Mode(uses_settings=False, uses_devices=False),
     "clean": Mode(own_keys=("confirm",), uses_settings=False, uses_devices=False),
 }

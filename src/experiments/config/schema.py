@@ -515,6 +515,16 @@ class Config(Section):
         return platformdirs.user_cache_dir("experiments")
 
     @property
+    def written_places(self) -> dict[str, str | None]:
+        """Where a command may write, by the key that says so."""
+        return {
+            "output": self.output,
+            "run": self.run,
+            "cache_dir": self.cache,
+            "output_dir": self.output_dir,
+        }
+
+    @property
     def users_modules(self) -> list[str]:
         return users_code.users_modules(self)
 

@@ -1,9 +1,11 @@
 """The ways in which a command can end other than by finishing, each with its exit status."""
 
 import difflib
+import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 
 class Stop(Exception):
@@ -22,6 +24,22 @@ class DamagedFile(UserError):
     """One of a run's files is not as it was written."""
 
 
+class Unwritable(UserError, OSError):
+    """A place where we may not write. Code that can do without the file catches it as any `OSError`."""
+
+    def __init__(self, path: str, cause: str, key_and_value: str = "") -> None:
+        advice = "Choose another place."
+        if key_and_value.startswith("run="):
+            advice = "Choose another place. What is made of a finished run can go elsewhere with output=."
+        start = f"{key_and_value}: cannot" if key_and_value else "Cannot"
+        place = "there" if key_and_value.endswith(f"={path}") else f"to {path}"
+        super().__init__(f"{start} write {place}, because {cause}. {advice}")
+        self.path, self.cause, self.key_and_value = path, cause, key_and_value
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return Unwritable, (self.path, self.cause, self.key_and_value)
+
+
 class RunFailed(Stop):
     """Training cannot go on, for a reason that is known."""
 
@@ -36,6 +54,21 @@ class Pruned(Stop):
     """A search gave up on this trial."""
 
     exit_status = 0
+
+
+@contextmanager
+def naming_unwritable(places: Mapping[str, str | None]) -> Iterator[None]:
+    """Adds to an `Unwritable` the key whose path has the most in common with it."""
+    try:
+        yield
+    except Unwritable as error:
+        paths = {key: f"{os.path.abspath(os.path.expanduser(path))}/" for key, path in places.items() if path}
+        failed = f"{os.path.abspath(error.path)}/"
+        related = [key for key, path in paths.items() if failed.startswith(path) or path.startswith(failed)]
+        if error.key_and_value or not related:
+            raise
+        key = max(related, key=lambda key: min(len(paths[key]), len(failed)))
+        raise Unwritable(error.path, error.cause, f"{key}={places[key]}") from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ here: they need access to the bucket itself, take a failed request for a missing
 upload half a file when they are interrupted.
 """
 
+import errno
 import glob as local_glob
 import io
 import json
@@ -27,6 +28,7 @@ from types import ModuleType
 from typing import IO, Any, TypeVar
 
 from experiments.core.concurrency import map_ahead
+from experiments.core.errors import Unwritable
 from experiments.core.json_values import Json
 
 T = TypeVar("T")
@@ -36,6 +38,10 @@ LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 # A folder that holds one of these is a run, an export or our cache. It may lie among the user's data.
 OWN_FOLDER_SIGNS = {".lease", "identity.json", "export.json", "remembered-values"}
 DRAFT = re.compile(r"\.[0-9a-f]{32}\.partial")  # as `draft_in` names them
+BAD_PLACE = (
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.EEXIST),
+    *(errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL),
+)
 
 join = posixpath.join
 
@@ -167,9 +173,35 @@ def mark_used(path: str) -> None:
             os.utime(path, ns=(time.time_ns(), os.stat(path).st_mtime_ns))
 
 
+def obstacle_to(folder: str) -> str | None:
+    """Why no file can be written in a local folder, which need not exist yet. None if one can."""
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        return f"{nearest} is {'a file' if os.path.exists(nearest) else 'a broken link'}, not a folder"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"you have no permission to write in {nearest}"
+    longest = os.pathconf(nearest, "PC_NAME_MAX")
+    if any(len(os.fsencode(part)) > longest for part in Path(folder).parts):
+        return f"a name in it is longer than {longest} bytes"
+    return None
+
+
+@contextmanager
+def _writing(path: str, folder: str) -> Iterator[None]:
+    """A full or failing disk is no mistake of the user's, and stays the error that it is."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in BAD_PLACE:
+            raise
+        cause = obstacle_to(folder) or f"the system refuses it ({os.strerror(error.errno)})"
+        raise Unwritable(path, cause) from error
+
+
 def make_folder(folder: str) -> None:
     if not is_remote(folder):
-        os.makedirs(folder, exist_ok=True)
+        with _writing(folder, folder):
+            os.makedirs(folder, exist_ok=True)
     elif not folder.startswith("gs://"):  # there, a folder is only the start of its objects' names
         with _gfile() as gfile:
             gfile.makedirs(folder)
@@ -248,6 +280,8 @@ def draft_in(folder: str) -> Iterator[str]:
     """A local name to write to, from which `put_in_place` can move the file to that folder or below it."""
     make_folder(folder)
     draft = join(tempfile.gettempdir() if is_remote(folder) else folder, f".{uuid.uuid4().hex}.partial")
+    with _writing(folder, parent(draft)):
+        Path(draft).touch()
     try:
         yield draft
     finally:
@@ -260,7 +294,8 @@ def put_in_place(draft: str, path: str) -> None:
     if is_remote(path):
         _upload(draft, path)
     else:
-        os.replace(draft, path)
+        with _writing(path, parent(path)):
+            os.replace(draft, path)
 
 
 @contextmanager

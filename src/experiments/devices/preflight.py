@@ -4,11 +4,11 @@ import json
 import os
 import threading
 import uuid
-from pathlib import Path
 
+from experiments.config import effects
 from experiments.config.schema import Config, StrategyConfig
 from experiments.core import storage
-from experiments.core.errors import UserError
+from experiments.core.errors import Unwritable, UserError
 from experiments.devices import tpu, tpu_slices
 
 PROBE_SECONDS = 10
@@ -44,19 +44,27 @@ def check(config: Config) -> None:
 
 def check_storage(config: Config) -> None:
     places = {"output_dir": config.output_dir, "cache_dir": config.cache}
-    if config.run or config.mode in ("eval", "prepare"):
+    if config.run or config.mode == "prepare" or effects.MAKES_NO_FOLDER.applies(config):
         del places["output_dir"]
     if config.run and config.needs.trains:
         places["run"] = config.run
     for key, folder in places.items():
-        _check_writable(key, folder)
+        _check_writable(key, folder, folder)
+    check_output(config)
 
 
-def _check_writable(key: str, folder: str) -> None:
+def check_output(config: Config) -> None:
+    if config.output and not effects.WRITES_NO_OUTPUT.applies(config):
+        # A bucket needs no folders, and a file that is there may be the one to replace.
+        is_there = storage.is_remote(config.output) or os.path.isfile(config.output)
+        is_file = config.needs.output_may_be_file and is_there
+        _check_writable("output", config.output, storage.parent(config.output) if is_file else config.output)
+
+
+def _check_writable(key: str, value: str, folder: str) -> None:
     if not storage.is_remote(folder):
-        nearest = next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise UserError(f"{key}={folder}: cannot write in {nearest}. Choose another place.")
+        if obstacle := storage.obstacle_to(folder):
+            raise Unwritable(value, obstacle, f"{key}={value}")
         return
     import experiments.core.backend  # noqa: F401  # its import must not count against the time limit
 
@@ -76,6 +84,6 @@ def _check_writable(key: str, folder: str) -> None:
     thread.join(PROBE_SECONDS)
     if problem:
         raise UserError(
-            f"{key}={folder}: cannot write there ({problem[0]}).\n"
+            f"{key}={value}: cannot write there ({problem[0]}).\n"
             "Check the bucket's name, and that this machine's account may create and delete objects in it."
         )

@@ -7,11 +7,11 @@ import itertools
 import json
 from collections.abc import Callable
 
-from experiments.commands import catalogue
+from experiments.commands import catalogue, mistyped_run
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.console import log, printable
-from experiments.core.errors import UserError
+from experiments.core.errors import UserError, naming_unwritable
 from experiments.devices import preflight
 from experiments.inference.engines import connect_if_it_can_fail
 from experiments.inference.evaluation_splits import evaluation_splits
@@ -112,6 +112,7 @@ def check(config: Config) -> Result:
 def report(config: Config) -> Result:
     from experiments.reports import run_report
 
+    preflight.check_output(config)
     task = task_of_run(config)
     return Result(config.run, details={"files": run_report.write(task, Guard(task).refuse)})
 
@@ -159,6 +160,7 @@ MODES: dict[str, Callable[[Config], Result]] = {
 
 
 def run(config: Config) -> Result:
+    mistyped_run.warn_if_demo(config)
     preset = "model.source" in config.typed and catalogue.preset_for(config.model.source or "")
     if preset and preset != config.choices["model"] and config.needs.plans_run:
         log.warning(
@@ -167,7 +169,8 @@ def run(config: Config) -> Result:
             preset,
         )
     idle_keys.warn(config)
-    return MODES[config.mode](config)
+    with naming_unwritable(config.written_places):
+        return MODES[config.mode](config)
 
 
 def run_and_print(config: Config) -> None:

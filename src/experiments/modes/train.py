@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from experiments.config.schema import Config
-from experiments.core.errors import DamagedFile, UserError
+from experiments.core.errors import DamagedFile, UserError, naming_unwritable
 from experiments.core.lease import Lease
 from experiments.devices import preflight
 from experiments.inference.engines import connect_if_it_can_fail
@@ -30,7 +30,7 @@ def train(
     on_located: Callable[[Run], None] = lambda _: None,
     stage: Stage | None = None,
 ) -> Result:
-    with LogFile() as log_file:
+    with LogFile() as log_file, naming_unwritable(config.written_places):
         config = no_shorter_than_run(config)
         cluster = connect_if_it_can_fail(config)
         while True:

@@ -11,7 +11,7 @@ from experiments.config.roles import Mark, values_with
 from experiments.config.schema import Config
 from experiments.config.users_code import CALLBACKS
 from experiments.core import fingerprints, storage
-from experiments.core.errors import UserError
+from experiments.core.errors import UserError, setting
 from experiments.runs.folder import Run
 from experiments.runs.identity import UNKNOWN, Identity, comparable_settings
 from experiments.runs.stored_backbone import tokenizer_of
@@ -77,9 +77,24 @@ def find_run(
     ]
     if usable:
         return max(usable, key=lambda run: run.read("identity.json")["created"])
+    if not storage.is_remote(folder) and (outer := enclosing_run(folder)):  # a bucket is too slow to ask
+        raise UserError(
+            f"output_dir={config.output_dir} would put a new run inside the run {outer.path}.\n"
+            f"Choose another output_dir. To go on with that run, pass {setting('run', outer.path)}"
+        )
     counters = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     unused = (Run(storage.join(folder, _name(config, wanted) + counter + ending)) for counter in counters)
     return next(run for run in unused if not run.exists())
+
+
+def enclosing_run(path: str) -> Run | None:
+    """The run in whose folder the path lies, however deep."""
+    folder = storage.parent(storage.resolved(path))
+    while folder.strip("/") and not folder.endswith(":"):
+        if (run := Run(folder)).exists() and storage.exists(run.file("identity.json")):
+            return run
+        folder = storage.parent(folder)
+    return None
 
 
 def _with_tokenizer(run: Run, stored: Identity) -> Identity:

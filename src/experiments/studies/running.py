@@ -16,7 +16,7 @@ from experiments.comparison.grid import Entry, Grid
 from experiments.comparison.rendering import render
 from experiments.core import storage
 from experiments.core.console import log
-from experiments.core.errors import Interrupted, UserError
+from experiments.core.errors import Interrupted, UserError, naming_unwritable
 from experiments.core.json_values import JsonObject
 from experiments.core.ownership import OutputFolder
 from experiments.reports import frames
@@ -51,7 +51,10 @@ def opened(path: str, overrides: Sequence[str], config_dir: str | None = None) -
         composed = hydra.compose_config("config", for_launcher, RunMode.MULTIRUN)
         sweep = Sweep(HydraContext(hydra.config_loader, Callbacks(composed)), composed)
         try:
-            yield StudyRunner(study, given, sweep, storage.absolute(str(composed.output_dir)))
+            with naming_unwritable(
+                {"output_dir": (output_dir := storage.absolute(str(composed.output_dir)))}
+            ):
+                yield StudyRunner(study, given, sweep, output_dir)
         finally:
             worker_pool.dismiss()
 
