@@ -18,13 +18,13 @@ from experiments.config.schema import Count, Section, Seed
 from experiments.config.validation import validate_section
 from experiments.core import storage
 from experiments.core.console import log
-from experiments.core.errors import Interrupted, RunFailed, UserError
+from experiments.core.errors import Interrupted, RunFailed, UserError, naming_unwritable
 from experiments.core.json_values import Json, JsonObject
 from experiments.core.lease import Lease
 from experiments.core.metrics import Metric
 from experiments.modes.identification import possible_identities
 from experiments.runs.folder import Run
-from experiments.sweeps import stored_search
+from experiments.sweeps import proposals, stored_search
 from experiments.sweeps.grid import alternatives
 from experiments.sweeps.jobs import Job, Outcome
 from experiments.sweeps.launching import Sweep, conclude
@@ -92,12 +92,12 @@ class Search:
                 "There is nothing to search. Add, say, 'optimizer.lr=tag(log,interval(1e-5,1e-3))'."
             )
         jobs = [sweep.composer.job(self._overrides(point)) for point in _covering_points(self._space)]
-        self._config, self._output_dir = jobs[0].config, jobs[0].config.output_dir
+        self._config, self.output_dir = jobs[0].config, jobs[0].config.output_dir
         if not self._config.needs.trains or self._config.fresh:
             raise UserError("A search trains, and always resumes. For a new one, pass tag=NAME.")
         tasks = [make_task(sweep.planner.check(job).config) for job in jobs]
         self.folder, self._identities = stored_search.locate(
-            self._output_dir, map(possible_identities, tasks), self._space, (settings.seed, settings.prune)
+            self.output_dir, map(possible_identities, tasks), self._space, (settings.seed, settings.prune)
         )
         # A search that goes on holds out the rows that it began with, or its scores would not compare.
         self._fixed += [
@@ -113,7 +113,7 @@ class Search:
         """A trial's values depend on those before it, so all are taken to be as large as the first."""
         self._open()
         runs = [Run(outcome.run) for outcome in self.outcomes() if outcome.run and Run(outcome.run).exists()]
-        trials = enumerate([*runs, *[None] * (self._settings.n_trials - len(runs))], 1)
+        trials = enumerate([*runs, *[None] * (self._total() - len(runs))], 1)
         jobs = [
             Job([], self._config, f"trial {number}", run=run, is_done=bool(run)) for number, run in trials
         ]
@@ -127,7 +127,7 @@ class Search:
         )
         if not self._study.trials:
             sampling = self._settings.seed, self._settings.prune
-            command = self._output_dir, self._fixed, self._space, sampling
+            command = self.output_dir, self._fixed, self._space, sampling
             for trial, outcome in stored_search.migrated_trials(*command, self._identities):
                 self._study.enqueue_trial(trial["params"], {"pruning": trial["pruning"]})
                 number = self._study.ask(self._space).number
@@ -138,6 +138,8 @@ class Search:
         self._open()
         if begun := len(self._study.trials):
             log.info("Resuming a search that has begun %d trials.", begun)
+        if (total := self._total()) < self._settings.n_trials:
+            log.info("The search ends after %d trials, when it has tried every combination of values.", total)
         while batch := self._next_batch():
             self._journal.save()
             jobs = {}
@@ -148,7 +150,7 @@ class Search:
                         jobs[trial.number] = self._sweep.composer.job(overrides)
                 except UserError as error:  # the sampler drew values that do not go together
                     self._end(trial.number, Outcome("", RunFailed.exit_status, message=str(error)))
-            later = [1.0] * (self._settings.n_trials - len(self._study.trials))
+            later = [1.0] * (self._total() - len(self._study.trials))
             outcomes = self._sweep.launch(list(jobs.values()), later)
             for number, outcome in zip(jobs, outcomes, strict=True):
                 if outcome.status in (0, RunFailed.exit_status):
@@ -163,15 +165,20 @@ class Search:
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(states=states)
 
+    def _total(self) -> int:
+        """The number of trials that the search will have had, since it repeats none."""
+        trials = self._study.trials
+        return int(min(self._settings.n_trials, len(trials) + proposals.untried(self._space, trials)))
+
     def _next_batch(self) -> list[FrozenTrial]:
         """Trials that were cut short come first."""
         if not self._trials(TrialState.RUNNING):
             begun, settings = len(self._study.trials), self._settings
-            for number in range(begun, min(settings.n_trials, begun + settings.n_jobs)):
+            for number in range(begun, min(self._total(), begun + settings.n_jobs)):
                 # Seeded by the trial's number, so that a resumed search proposes what an unbroken one would.
-                self._study.sampler = optuna.samplers.TPESampler(
-                    seed=settings.seed * 100_003 % 2**31 + number, n_startup_trials=settings.startup_trials
-                )
+                seed = settings.seed * 100_003 % 2**31 + number
+                params = proposals.propose(self._space, self._study.trials, seed, settings.startup_trials)
+                self._study.enqueue_trial(params)
                 self._study.ask(self._space).set_user_attr("pruning", self._pruning())
         return self._trials(TrialState.RUNNING)
 
@@ -191,7 +198,7 @@ class Search:
     def _end(self, number: int, outcome: Outcome) -> None:
         """Keeps all that the closing lines need, so that they do not depend on where the runs are by then."""
         trial = optuna.Trial(self._study, number)  # in a journal of one study, a trial's id is its number
-        trial.set_user_attr("run", outcome.run and outcome.run.removeprefix(f"{self._output_dir}/"))
+        trial.set_user_attr("run", outcome.run and outcome.run.removeprefix(f"{self.output_dir}/"))
         trial.set_user_attr("message", outcome.message)
         if outcome.status or not outcome.run:
             self._study.tell(trial, state=TrialState.FAIL)
@@ -210,7 +217,7 @@ class Search:
             status = RunFailed.exit_status if trial.state == TrialState.FAIL else 0
             job = as_typed(self._overrides(trial.params))
             yield Outcome(
-                job, status, run and storage.join(self._output_dir, run), trial.user_attrs["message"]
+                job, status, run and storage.join(self.output_dir, run), trial.user_attrs["message"]
             )
 
     def announce(self) -> None:
@@ -235,7 +242,7 @@ def run(sweep: Sweep, arguments: Sequence[str], settings: JsonObject, only_plans
     if only_plans:
         print(search.plan())
         return []
-    with Lease(search.folder):
+    with naming_unwritable({"output_dir": search.output_dir}), Lease(search.folder):
         search.run()
     try:
         conclude(outcomes := list(search.outcomes()))
