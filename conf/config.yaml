@@ -39,7 +39,7 @@ fresh: false # start anew although this run exists
 
 data:
   path: null # a folder or archive in the set's own layout
-  train: null # files or globs, split by split
+  train: null # files, globs or parallel files as {text:a.txt,label:b.txt}, split by split
   eval: null
   test: null
   unlabelled: null # texts to learn from without labels, and for mode=suggest to pick from
@@ -60,6 +60,8 @@ data:
   quoted: null # whether quotes in a tab-separated file enclose fields; null looks at the file
   sheet: null # of a workbook
   columns: null # the columns of a table that has no header, such as [text,label]
+  fields: null # where a table has the task's columns, if it calls them otherwise: {question:query}
+  rows: null # in JSON or Parquet, the nested list whose items are the rows: dialogues.turns
   delimiter: null # between those columns, if it is an unusual one, such as @ or space
   offsets: null # how offsets count: code_points, utf16, crlf_as_one and others; null looks at the file
   escape: null # backslash reads a quote inside quotes as \", which is how Spark writes it

@@ -24,6 +24,10 @@ def splits_in(folder, task, files):
     ("task", "expected", "left_out"),
     [
         ("ner", {"train": "a/train.txt b/train.txt", "eval": "my_dev.conll"}, "train_small.txt"),
+        ("ner", {"train": "train.tsv", "eval": "devel.tsv", "test": "test.tsv"}, "train_dev.tsv"),
+        ("ner", {"train": "eng.train", "eval": "eng.testa", "test": "eng.testb"}, "eng.raw"),
+        ("classify", {"train": "train.csv", "eval": "development.csv"}, "web_development.csv"),
+        ("translate", {"train": "train.jsonl", "eval": "val.jsonl"}, "more.jsonl"),
         ("classify", {"train": "train/0.csv train/1.csv", "eval": "dev.csv"}, "train/notes.txt"),
         ("classify", {"train": "settrain.tf_record", "test?": "predict.tf_record"}, "other.tf_record"),
         (
@@ -70,3 +74,8 @@ def test_a_layout_gives_its_splits_and_names_what_it_leaves_out(tmp_path, caplog
 def test_a_folder_in_doubt_is_refused(tmp_path, task, files, message):
     with pytest.raises(UserError, match=message):
         splits_in(tmp_path, task, files)
+
+
+def test_a_file_that_a_key_names_is_not_reported_as_left_out(tmp_path, caplog):
+    splits_in(tmp_path, f"ner data.eval={tmp_path}/tune.tsv", "train.tsv tune.tsv other.tsv")
+    assert "left out 'other.tsv'." in caplog.text

@@ -156,7 +156,7 @@ def test_a_table_without_a_header(read, tmp_path):
     ]
     for path in paths:
         assert read(f"data.train={path}", "data.columns=[id,text,label]") == (TEXTS, [row[0] for row in GOLD])
-        with pytest.raises(UserError, match=r"no header, .* data.columns=\[\w+,text,label\]"):
+        with pytest.raises(UserError, match=r"data.columns=\[(\w+,text,label|NAME,NAME,NAME)\]"):
             read(f"data.train={path}")
         with pytest.raises(UserError, match=r"has 3 column\(s\), and data.columns=\[text,label\] names 2"):
             read(f"data.train={path}", "data.columns=[text,label]")

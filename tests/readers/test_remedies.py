@@ -1,4 +1,8 @@
-"""A file is read at once, or its message has keys that work as they stand."""
+"""A file is read at once, or after one message. Every key that a message offers is run, and the rows checked.
+
+In the tables of cases, a bare key is one that the message must offer with its value. A key with a value is
+one that the message must only name, with a placeholder, and that the user fills in from the columns shown.
+"""
 
 import csv
 import io
@@ -18,6 +22,7 @@ from experiments.tasks.ner import tags
 
 from support import examples_of, task_for
 
+PLACEHOLDER = r"=\S*\b(COLUMN|NAME|FILE|MARK|CODE|TAG)\b"
 ROWS = [
     (f"My {thing} has stopped working since {day}", label)
     for thing, label in [("lamp", "repair"), ("card", "billing")]
@@ -36,26 +41,53 @@ TEXT, SPANS = "Mira Holt has left Harwick.", [[0, 9, "PER"], [19, 26, "LOC"]]
 OBJECTS = [{"start": start, "end": end, "label": kind} for start, end, kind in SPANS]
 
 
+def keys_in(message):
+    """As a shell would take them."""
+    found = re.findall(r"(?<![\w.])((?:data|task)\.\w+)=('[^']*'|[^\s']\S*)", message)
+    return [f"{key}={shlex.split(value.rstrip('.,'))[0]}" for key, value in found]
+
+
 def advised_keys(message):
-    """As a shell would take them. Of alternatives, the first."""
-    found = re.findall(r"(?<!\S)((?:data|task)\.\w+)=('[^']*'|[^\s']\S*)", message)
-    values = {key: shlex.split(value.rstrip(".,"))[0] for key, value in reversed(found)}
+    """Those that are ready to paste. Of alternatives, the first."""
+    clauses = [line for line in message.splitlines() if not re.search(PLACEHOLDER, line)]
+    values = dict(key.split("=", 1) for key in reversed(keys_in("\n".join(clauses))))
     return [f"{key}={value}" for key, value in values.items()]
 
 
-def read_following_advice(toy, *settings, needed):
+def task_following_advice(toy, *settings, needed):
     def read(*more):
-        return examples_of(task_for(*toy, "data.holdout=0", *settings, *more))
+        model = [] if "task=translate" in settings else toy
+        task = task_for(*model, "data.holdout=0", *settings, *more)
+        examples_of(task)
+        return task
 
     if not needed:
         return read()
     with pytest.raises(UserError) as refusal:
         read()
-    keys = advised_keys(str(refusal.value))
-    assert sorted(key.partition("=")[0] for key in keys) == sorted(needed.split()), refusal.value
-    if "data.path" in needed:
+    message, filled = str(refusal.value), [key for key in shlex.split(needed) if "=" in key]
+    # The first line may repeat a key that was typed.
+    offered = [key for key in advised_keys(message) if key not in settings]
+    assert sorted(key.partition("=")[0] for key in offered) == sorted(
+        set(shlex.split(needed)) - set(filled)
+    ), message
+    assert {key.partition("=")[0] for key in filled} <= {key.partition("=")[0] for key in keys_in(message)}, (
+        message
+    )
+    if needed == "data.path":
         settings = [each for each in settings if not each.startswith("data.train")]
-    return read(*keys)
+    return read(*offered, *filled)
+
+
+def read_following_advice(toy, *settings, needed):
+    return examples_of(task_following_advice(toy, *settings, needed=needed))
+
+
+def saved(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode())
+    return folder
 
 
 def lines(pattern, header=""):
@@ -87,10 +119,58 @@ TABLES = {
     "other names in a workbook": ("t.xlsx", renamed("to_excel"), "task.text task.label"),
     "several sheets": ("t.xlsx", workbook, "data.sheet"),
     "no header": ("t.tsv", lines("{text}\t{label}"), "data.columns"),
-    "as AG News": ("t.csv", lines('"{label}","Title {n}","{text}"'), "data.columns"),
+    "as AG News": ("t.csv", lines('"{label}","Title {n}","{text}"'), "data.columns=[label,title,text]"),
+    "two columns that may be the label": (
+        "t.csv",
+        lines("{n},k{n},{text},{label}", "id,keyword,text,target\n"),
+        "task.label=target",
+    ),
+    "nested": (
+        "t.jsonl",
+        lines('{{"id": {n}, "ticket": {{"body": "{text}"}}, "meta": {{"team": "{label}"}}}}'),
+        "task.text task.label",
+    ),
+    "a chat": (
+        "t.jsonl",
+        lines('{{"messages": [{{"role": "user", "content": "{text}"}}, {{"content": "{label}"}}]}}'),
+        "task.text=messages.0.content task.label=messages.-1.content",
+    ),
+    "rows in a list within each record": (
+        "t.json",
+        json.dumps({"v": 1, "teams": [{"label": label, "asked": [{"text": text}]} for text, label in ROWS]}),
+        "data.rows=teams.asked",
+    ),
+    "rows by their ids": (
+        "t.json",
+        json.dumps(
+            {f"t{n}": {"text": text, "label": label} for n, (text, label) in enumerate(ROWS)}, indent=1
+        ),
+        "data.rows=*",
+    ),
+    "texts by their class": (
+        "t.json",
+        json.dumps({name: [text for text, label in ROWS if label == name] for name in ("repair", "billing")}),
+        "data.rows=* task.text=value task.label=key",
+    ),
+    "rows within Parquet's": (
+        "t.parquet",
+        pandas.DataFrame({"turns": [[{"text": text, "label": label} for text, label in ROWS]]}).to_parquet,
+        "data.rows=turns",
+    ),
+    "an object in a cell": ("t.tsv", lines('{text}\t{{"team": "{label}"}}', "text\tmeta\n"), "task.label"),
+    "longer lists as rows": ("t.jsonl", lines('[{n}, "{label}", "{text}"]'), "data.columns=[id,label,text]"),
+    "a mark, and commas in the texts": (
+        "t.txt",
+        lines("{text}@{label}") + "".join(f"One, two{', three' * n}@\n" for n in (0, 1) * 5),
+        "data.columns=[text,label] data.delimiter=@",
+    ),
     "as the SMS Spam Collection": ("SMS", lines("{label}\t{text}"), "data.columns"),
-    "as TREC": ("t.label", lines("{label} {text}"), "data.columns"),
-    "as the Financial PhraseBank": ("t.txt", lines("{text}@{label}"), "data.columns data.delimiter"),
+    "as TREC": ("t.label", lines("{label} {text}"), "data.columns=[label,text]"),
+    "as the Financial PhraseBank": (
+        "t.txt",
+        lines("{text}@{label}"),
+        "data.columns=[text,label] data.delimiter=@",
+    ),
     "as CLINC150": (
         "t.json",
         json.dumps({"val": ROWS[:1], "train": ROWS, "oos_train": [["x", "oos"]]}),
@@ -180,11 +260,25 @@ KAGGLE = "".join(
 TAGGED = {
     "the tag first": ("t.bio", conll("{tag}\t{word}"), ""),
     "numbered": ("t.iob2", conll("{n}\t{word}\t{tag}\t-\t-", "# sent_id = 1\n"), ""),
-    "as GermEval": ("t.tsv", conll("{n}\t{word}\t{tag}\tO", "#\tnote\t[2020]\t\n"), "data.columns"),
+    "as GermEval": (
+        "t.tsv",
+        conll("{n}\t{word}\t{tag}\tO", "#\tnote\t[2020]\t\n"),
+        "data.columns=[n,tokens,tags,inner]",
+    ),
     "a header": ("t.tsv", conll("{word}\t{tag}", "tokens\ttags\n"), ""),
     "as Few-NERD": ("t.txt", conll("{word}\t{bare}"), "task.bare_tags"),
-    "a word on each row": ("t.csv", "Sentence #,Word,POS,Tag\n" + KAGGLE, "task.sentence"),
-    "other names": ("t.jsonl", jsonl(*[{"sentence": WORDS, "bio": TAGS}] * 3), "task.text task.tags"),
+    "a word on each row": ("t.csv", "Sentence #,Word,POS,Tag\n" + KAGGLE, "'task.sentence=Sentence #'"),
+    "other names": (
+        "t.jsonl",
+        jsonl(*[{"sentence": WORDS, "bio": TAGS}] * 3),
+        "task.text=sentence task.tags=bio",
+    ),
+    "nested": ("t.jsonl", jsonl(*[{"row": {"w": WORDS, "t": TAGS}}] * 3), "task.text=row.w task.tags=row.t"),
+    "spans by type": (
+        "t.jsonl",
+        jsonl(*[{"text": TEXT, "label": {"PER": [[0, 9]], "LOC": [[19, 26]]}}] * 3),
+        "",
+    ),
     "the Hub's Parquet": ("t.parquet", hub_parquet, ""),
     "Prodigy": (
         "t.jsonl",
@@ -286,6 +380,40 @@ MARKED = {
         json.dumps([studio_task(*SPANS, [0, 9, "AUTHOR"])]),
         [NAMES],
     ),
+    "CLUENER, whose ends are inclusive": (
+        "t.json",
+        jsonl(
+            {
+                "text": "林禾到了白石镇和京",
+                "label": {"name": {"林禾": [[0, 1]]}, "address": {"白石镇": [[4, 6]], "京": [[8, 8]]}},
+            },
+            {"text": "没有", "label": {}},
+        ),
+        [[("林 禾", "name"), ("白 石 镇", "address"), ("京", "address")], []],
+    ),
+    "CMeEE, whose ends are too": (
+        "t.json",
+        json.dumps(
+            [
+                {
+                    "text": "他有头痛病",
+                    "entities": [{"start_idx": 2, "end_idx": 3, "type": "sym", "entity": "头痛"}],
+                }
+            ]
+        ),
+        [[("头 痛", "sym")]],
+    ),
+    "Label Studio's CoNLL, with spaces in a type": (
+        "t.conll",
+        "-DOCSTART- -X- O\nin -X- _ O\nLittle -X- _ B-Home town\nOld -X- _ I-Home town\n"
+        "Harwick -X- _ I-Home town\n",
+        [[("Little Old Harwick", "Home town")]],
+    ),
+    "two columns, with spaces in a type": (
+        "t.txt",
+        "in O\nHarwick B-Town of birth\n",
+        [[("Harwick", "Town of birth")]],
+    ),
     "a number as the first word, after its tag": (
         "t.bio",
         "B-SIZE\t12\nI-SIZE\tinch\n\n" + conll("{tag}\t{word}"),
@@ -303,3 +431,98 @@ def test_entities_stay_on_their_words(toy, tmp_path, name):
         [(" ".join(document.words[first:after]), kind) for kind, first, after in tags.chunks(document.tags)]
         for document in documents
     ] == expected
+
+
+def test_columns_are_shown_with_values_from_all_over_the_file(toy, tmp_path):
+    rows = (f"{n},{'fire' * (n > 11_000)},the kettle number {n},{int(n > 11_500)}\n" for n in range(12_000))
+    saved(tmp_path, {"t.csv": "id,keyword,text,target\n" + "".join(rows)})
+    with pytest.raises(UserError) as refusal:
+        read_following_advice(toy, "task=classify", f"data.train={tmp_path}/t.csv", needed="")
+    assert "in 10,000 of its 12,000 rows" in str(refusal.value) and not advised_keys(str(refusal.value))
+    assert re.search(r"'target' +0 or 1 +2 distinct +'0', '1'\n", str(refusal.value))
+    assert re.search(r"'keyword' +text +1 distinct, 9,\d+ empty +'fire'\n", str(refusal.value))
+
+
+def test_of_several_columns_of_flags_none_is_advised(toy, tmp_path):
+    rows = (f"{n},{text},{n % 2},{n // 3}\n" for n, (text, _) in enumerate(ROWS))
+    saved(tmp_path, {"t.csv": "id,comment,odd,late\n" + "".join(rows)})
+    needed = "task.text=comment task.kind=multilabel task.label=[odd,late]"
+    found = read_following_advice(toy, "task=classify", f"data.train={tmp_path}/t.csv", needed=needed)
+    assert [each.label for each in found] == [[], ["odd"], [], ["odd", "late"], ["late"], ["odd", "late"]]
+
+
+@pytest.mark.parametrize("header", ["id,text", "row,text", ",text"])
+def test_ids_are_not_offered_as_labels(toy, tmp_path, header):
+    saved(tmp_path, {"t.csv": lines("{n},{text}", f"{header}\n")})
+    with pytest.raises(UserError, match=r"task\.label=COLUMN"):
+        read_following_advice(toy, "task=classify", f"data.train={tmp_path}/t.csv", needed="")
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "content", "needed"),
+    [
+        ("t.csv", "en,fr\n", "{0},{1}\n", "task.target_lang=fr"),
+        ("t.csv", "English,German\n", "{0},{1}\n", "data.fields={source:English,target:German}"),
+        ("t.tsv", "n\tEnglish\tGerman\n", "1\t{0}\t{1}\n", "data.fields={source:English,target:German}"),
+        ("t.txt", "", "{0}\t{1}\tcredit\n", "data.columns=[source,target,credit]"),
+        ("t.jsonl", "", '{{"translation": {{"en": "{0}", "de": "{1}"}}}}\n', ""),
+        ("t.jsonl", "", '{{"translation": {{"en": "{0}", "ro": "{1}"}}}}\n', "task.target_lang=ro"),
+    ],
+)
+def test_pairs_of_sentences(toy, tmp_path, name, first, content, needed):
+    pairs = [("A lamp.", "Eine Lampe."), ("A dog.", "Ein Hund.")]
+    saved(tmp_path, {name: first + "".join(content.format(*pair) for pair in pairs)})
+    found = read_following_advice(toy, "task=translate", f"data.train={tmp_path / name}", needed=needed)
+    assert [pair[:2] for pair in found] == pairs
+
+
+@pytest.mark.parametrize("task", ["squad", "nq"])
+@pytest.mark.parametrize(
+    ("row", "fields"),
+    [
+        ({"query": "Who?", "doc": {"text": TEXT}, "answer": "Mira"}, "question:query,context:doc.text"),
+        ({"question": "Who?", "context": TEXT, "gold": "Mira"}, "answers:gold"),
+    ],
+)
+def test_questions_under_other_names(toy, tmp_path, task, row, fields):
+    saved(tmp_path, {"t.jsonl": jsonl(row)})
+    settings = (f"task={task}", f"data.train={tmp_path}/t.jsonl")
+    [found] = read_following_advice(toy, *settings, needed=f"data.fields={{{fields}}}")
+    assert getattr(found, "question", found)[1:4] == ("Who?", TEXT, [("Mira", 0)])
+
+
+def test_files_that_are_named_after_their_columns_get_a_whole_command(toy, tmp_path):
+    parts = {"train": ROWS, "val": ROWS[:2], "test": ROWS[3:]}
+    files = {
+        f"{split}_{name}.txt": "".join(f"{row[at]}\n" for row in rows)
+        for split, rows in parts.items()
+        for at, name in enumerate(["text", "labels"])
+    }
+    folder = saved(tmp_path / "it's, here", files | {"mapping.txt": "0\trepair\n"})
+    with pytest.raises(UserError) as refusal:
+        read_following_advice(toy, "task=classify", f"data.path={folder}", needed="")
+    offered = shlex.split(str(refusal.value).rpartition(" Add ")[2])
+    task = task_for(*toy, "task=classify", f"data.path={folder}", *offered)
+    for name, rows in zip(["train", "eval", "test"], parts.values(), strict=True):
+        assert [(each.text, each.label) for each in examples_of(task, name)] == rows
+
+
+@pytest.mark.parametrize("folders", [["train", "dev"], ["."]])
+def test_folders_of_intents_and_slots_are_shown(toy, tmp_path, folders):
+    files = {"seq.in": " ".join(WORDS), "seq.out": " ".join(TAGS), "label": "travel"}
+    saved(
+        tmp_path, {f"{folder}/{name}": f"{line}\n" * 2 for folder in folders for name, line in files.items()}
+    )
+
+    def read(task, **files):
+        named = ",".join(f"{column}:{tmp_path}/{folders[0]}/{name}" for column, name in files.items())
+        with pytest.raises(
+            UserError, match=rf"(?s)seq.out' +text.*data.train='{{{':FILE,'.join(files)}:FILE}}'"
+        ):
+            read_following_advice(toy, f"task={task}", f"data.path={tmp_path}", needed="")
+        return read_following_advice(toy, f"task={task}", f"data.train={{{named}}}", needed="")
+
+    assert [each.label for each in read("classify", text="seq.in", label="label")] == ["travel"] * 2
+    assert [(each.words, each.tags) for each in read("ner", tokens="seq.in", tags="seq.out")] == [
+        (WORDS, TAGS)
+    ] * 2

@@ -131,7 +131,7 @@ def test_another_encoding_is_read_when_it_is_named(tmp_path):
         (
             "t.csv",
             "Report\nsubject;group\na;b\n",
-            "line 2: there is no column 'body', 'team'. The columns are 'subject', 'group'",
+            "line 2: there is no column 'body', 'team'. The columns.*\n  'subject'.*\n  'group'",
         ),
         ("t.csv", "body,team\na,b\none, two,c\n", "line 3: 3 fields, but the header has 2"),
         ("t.csv", 'body,team\na,b\n"open,c\nd,e\n', "line 3: a double quote is not closed"),
@@ -145,7 +145,7 @@ def test_another_encoding_is_read_when_it_is_named(tmp_path):
         ("t.csv", "", "the file is empty"),
         ("t.tsv", 'body\tteam\n"a\tx\nb"\ty\n', r"line 2: .*data\.quoted"),
         ("t.jsonl", '{"body": "a", "team": "b"}\n{"body": oops}\n', "line 2: not valid JSON"),
-        ("t.jsonl", '{"text": "a", "team": "b"}\n', "no column 'body'. The columns are 'text', 'team'"),
+        ("t.jsonl", '{"text": "a", "team": "b"}\n', "no column 'body'. The columns.*\n  'text'.*\n  'team'"),
         ("t.jsonl", '{"body": "\\ud83d", "team": "b"}\n', "half of a character"),
         ("t.json", '[\n{"body": "a", "team": "b"},\n7]', "line 3: each record must be a JSON object"),
         ("t.json", '[{"body": "a", "team": "b"}', "not valid JSON"),

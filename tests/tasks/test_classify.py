@@ -68,7 +68,7 @@ def test_labels_are_read_as_they_were_meant(toy, tmp_path, kind, labels, expecte
         (["1", "1,234"], "task.kind=regression", "line 3: .* may be 1.234 or 1234"),
         (["3,5", "1.234"], "task.kind=regression", "line 3: .* may be 1.234 or 1234"),
         (["a,b|c"], "task.kind=multilabel", r"line 2: .*task\.separator"),
-        (["a", "b", "a"], "task.label=team", r"no column 'team'.*'text', 'label'.*task\.label"),
+        (["a", "b", "a"], "task.label=team", r"(?s)no column 'team'.*'text'.*'label'.*task\.label"),
     ],
 )
 def test_what_cannot_be_learnt_from_is_explained(toy, tmp_path, monkeypatch, labels, overrides, message):

@@ -142,6 +142,26 @@ def test_files_of_classes(name, content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "used"),
+    [
+        ("a.txt", "# Our classes\nprice\n# of seats\tHow many fit in\n", []),
+        ("a.txt", "# Our classes\nprice\n# of seats\n", ["# Of seats"]),
+        ("a.csv", "name\nprice\n# of seats\n", []),
+        ("a.csv", "name,description\n# Our classes\nprice,Cost\n# of seats,How many fit in\n", []),
+        ("a.yaml", "# Our classes\n- price\n- '# of seats'\n", []),
+        ("a.json", '["price", "# of seats"]', []),
+    ],
+)
+def test_a_class_may_look_like_a_comment(name, content, used, tmp_path, caplog):
+    (tmp_path / name).write_text(content)
+    labels = stated_labels.read(str(tmp_path / name), "classes", composition.compose([]).data, used)
+    assert labels.names == ["price", "# of seats"]
+    assert ("'# Our classes' is taken for a comment" in caplog.text) == (
+        "Our" in content and name != "a.yaml"
+    )
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         (f"task=classify {NAMES}", "use recipe=quick"),

@@ -353,7 +353,7 @@ def test_a_cut_off_gzip_or_a_bad_line_names_file_and_line(data, tmp_path, monkey
         "cut.jsonl.gz": (gzip.compress(b"".join(lines))[:-9000], r"line \d+: the gzip data is cut off"),
         "bad.jsonl": (b"".join([*lines[:6], b'{"example_id": 1\n']), "line 7: not valid JSON"),
         "part.jsonl": (b'{"document_text": "hello"}\n', "line 1: this is not a Natural Questions example"),
-        "other.jsonl": (b'{"text": "hello"}\n', "line 1: there is no column context, for text, or page"),
+        "other.jsonl": (b'{"text": "hello"}\n', "line 1: there is no column 'question', 'context'"),
     }
     for name, (content, message) in cases.items():
         # Only one error comes back through workers, which are slow to start.

@@ -77,7 +77,7 @@ def quoted(text: str) -> str:
 
 
 def _each_quoted(values: str) -> str:
-    items = [item.strip() for item in values.split(",")]
+    items = [item.strip() for item in re.split(r",(?![^{}]*\})", values)]  # braces hold one value
     return ",".join(item if item == "null" else quoted(item.strip("'\"")) for item in items)
 
 

@@ -38,7 +38,7 @@ from experiments.config.roles import (
     Untraced,
     Variant,
 )
-from experiments.core import storage
+from experiments.core import column_maps, storage
 from experiments.core.json_values import Json, JsonObject
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -53,7 +53,18 @@ Text = Annotated[str, Spelling.TEXT]
 Name = Annotated[Text, Field(min_length=1)]
 Source = Annotated[str, Field(min_length=1), Spelling.PATH_OR_NAME]
 Path = Annotated[str, Field(min_length=1), AfterValidator(storage.absolute), Spelling.PATH]
-Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
+ColumnMap = Annotated[
+    str, BeforeValidator(lambda given: column_maps.spell(given) if isinstance(given, dict) else given)
+]
+TablePath = Annotated[  # one file, or parallel ones
+    ColumnMap,
+    Field(min_length=1),
+    AfterValidator(lambda path: column_maps.with_each_file(path, storage.absolute)),
+    Spelling.PATH,
+]
+Paths = Annotated[
+    tuple[TablePath, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | dict) else one)
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -285,8 +296,8 @@ class DataConfig(Section):
     path: Annotated[Input[Path | None], effects.ALL_NAMED]
     """A folder or an archive that holds the splits, in the set's own layout."""
     train: Annotated[Input[Paths | None], effects.ONLY_TEST]
-    """The training data, as a file, a glob or a list such as [a.csv,b.csv]. It replaces that split of
-    data.path."""
+    """The training data, as a file, a glob, a list such as [a.csv,b.csv], or parallel files such as
+    {text:a.txt,label:b.txt}. It replaces that split of data.path."""
     eval: Annotated[Input[Paths | None], effects.ONLY_TEST]
     """The validation data, which picks the best weights."""
     test: Input[Paths | None]
@@ -316,13 +327,19 @@ class DataConfig(Section):
     """The sheet of a workbook, if several would fit."""
     columns: Added[Annotated[tuple[Text, ...], Field(min_length=1)] | None] = None
     """The columns of a file that has no header, in order, such as [text,label]."""
+    fields: Added[Annotated[ColumnMap, Spelling.TEXT] | None] = None
+    """Where a table has the columns that the task reads, if it calls them otherwise, such as
+    {question:query,context:passage.text}."""
+    rows: Added[Name | None] = None
+    """In JSON or Parquet, the nested list whose items are the rows, such as dialogues.turns. A * stands for
+    every value of an object."""
     escape: Annotated[Added[Literal["backslash"] | None], effects.NO_QUOTES] = None
     """Set it to backslash for a CSV that writes a quote inside quotes after a backslash, as Spark does."""
     delimiter: Annotated[Added[Name | None], effects.NO_DELIMITED_TEXT] = None
     """What parts the columns in data.columns, such as @ or space, if it is no tab, comma, semicolon or bar.
     The text may hold it too."""
     offsets: Added[str | None] = None
-    """How the offsets of entities and answers count, such as code_points, utf16 or crlf_as_one. By default
+    """How the offsets of entities and answers count, such as code_points, utf16 or inclusive. By default
     each file's spans decide."""
     min_holdout: Annotated[Selection[Added[Count | None]], effects.HAS_EVAL] = None
     """Nothing is held out if that would be fewer rows than this for each class."""
@@ -350,6 +367,8 @@ class DataConfig(Section):
     def problems(self) -> Iterator[str]:
         if self.fold >= (self.folds or 1):
             yield f"data.fold={self.fold} counts from 0, and so needs data.folds={self.fold + 1} or more."
+        if self.fields is not None and not column_maps.parse(self.fields):
+            yield f"data.fields={self.fields}: should be in quotes, as 'data.fields={{question:query}}'."
         if self.sample and self.path:
             yield "data=sample and data.path both name the data. Leave one out."
         try:

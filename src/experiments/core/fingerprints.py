@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
 
-from experiments.core import storage
+from experiments.core import column_maps, storage
 from experiments.core.json_values import Json
 
 T = TypeVar("T")
@@ -55,6 +55,8 @@ def of_files(paths: Sequence[str], cache: str) -> str:
 
 
 def _of_path(path: str, cache: str) -> str:
+    if files := column_maps.parse(path):
+        return of_value({column: _of_path(file, cache) for column, file in files.items()})
     stamps = _stamps(path)
 
     def read() -> str:
@@ -79,6 +81,8 @@ def _stamps(path: str) -> dict[str, tuple[int, ...]]:
 
 def of_stamp(path: str) -> str:
     """Changes whenever a file, or any in a folder, is saved, even with the same content. It reads none."""
+    if files := column_maps.parse(path):
+        return of_value(list(map(of_stamp, files.values())))
     return of_value(_stamps(path) if storage.exists(path) else None)
 
 

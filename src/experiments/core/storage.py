@@ -47,7 +47,7 @@ join = posixpath.join
 
 
 def is_remote(path: str) -> bool:
-    return "://" in path
+    return "://" in path and not path.startswith("{")  # braces hold parallel files, and are no path
 
 
 def absolute(path: str) -> str:

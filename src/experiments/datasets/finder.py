@@ -1,7 +1,7 @@
 """Sorts the files of a folder into splits, and lets none go missing in silence."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from experiments.core import storage
@@ -13,7 +13,7 @@ from experiments.readers import split_files, text
 _NOT_DATA = re.compile(
     r"(?i)_.*|(readme|licen[cs]e|notice|dataset_(infos?|dict)|state)(\..*)?|.*\.(md|py|crc)"
 )
-_SHARD_COUNT = re.compile(r"\d+[-_]of[-_](\d+)")
+SHARD_COUNT = re.compile(r"\d+[-_]of[-_](\d+)")
 
 
 def may_be_data(path: str) -> bool:
@@ -57,14 +57,17 @@ class FolderLayout(NamedTuple):
         return {name: tuple(by_rank[min(by_rank)]) for name, by_rank in ranked.items()}
 
 
-def find_splits(layout: FolderLayout, data_path: str) -> list[Split]:
-    """The training split comes first. `data_path` is the folder or archive as the user named it."""
+def find_splits(layout: FolderLayout, data_path: str, named: Collection[str] = ()) -> list[Split]:
+    """The training split comes first. `data_path` is the folder or archive as the user named it.
+
+    `named` has the files that other keys name, and which are therefore not left out.
+    """
     if not (chosen := layout.files_by_split()):
         raise UserError(f"data.path={data_path} {layout.if_empty}")
     for name, files in chosen.items():
         _refuse_copies(name, files, layout.edition)
         _refuse_missing_shards(files)
-    _warn_of_left_out(layout, {file for files in chosen.values() for file in files})
+    _warn_of_left_out(layout, set(named).union(*chosen.values()))
     return [layout.make_split(name, chosen[name]) for name in sorted(chosen, key="train".__ne__)]
 
 
@@ -80,7 +83,7 @@ def _refuse_copies(split: str, files: Sequence[str], edition: Callable[[str], Ha
 
 def _refuse_missing_shards(files: Sequence[str]) -> None:
     """For names such as `train-00001-of-00003`, which say how many there are."""
-    numbered = [(file, match) for file in files if (match := _SHARD_COUNT.search(storage.name(file)))]
+    numbered = [(file, match) for file in files if (match := SHARD_COUNT.search(storage.name(file)))]
     for file, match in numbered[:1]:
         if (present := len({shard[0] for _, shard in numbered})) < int(match[1]):
             raise UserError(

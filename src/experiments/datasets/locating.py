@@ -1,8 +1,9 @@
 """Which of the user's files make which split: those that keys name, and else those of the reader's layout."""
 
+import re
 from collections.abc import Sequence
 
-from experiments.core import storage
+from experiments.core import column_maps, storage
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
@@ -13,9 +14,16 @@ def named_split(reader: AnyReader, name: str, labelled: bool) -> Split | None:
     """The files that `data.NAME` names."""
     files = []
     for pattern in getattr(reader.config.data, name) or ():
-        if not (matches := storage.matching(pattern)):
-            raise UserError(f"data.{name}: there is no file {pattern}.")
-        files += matches
+        if parallel := column_maps.parse(pattern):
+            if absent := [file for file in parallel.values() if not storage.exists(file)]:
+                raise UserError(f"data.{name}: there is no file {absent[0]}.")
+            files.append(pattern)
+        elif matches := storage.matching(pattern):
+            files += matches
+        else:  # without quotes, a shell takes braces apart and leaves `COLUMN:FILE`
+            form = f" Parallel files are written in quotes, as 'data.{name}={{COLUMN:FILE,COLUMN:FILE}}'"
+            is_parallel = bool(re.search(r"/\{|/\w+:", pattern))
+            raise UserError(f"data.{name}: there is no file {pattern}.{form * is_parallel}")
     return Split(name, with_label_files(reader, files) if labelled else tuple(files)) if files else None
 
 

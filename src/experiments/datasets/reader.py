@@ -5,14 +5,16 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
+from experiments.config.roles import input_paths
 from experiments.config.schema import Config, TaskSettings
-from experiments.core import storage
-from experiments.core.errors import UserError
+from experiments.core import column_maps, storage
+from experiments.core.errors import UserError, listing
 from experiments.core.source_code import PACKAGE
+from experiments.datasets import parallel_layout
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.finder import FolderLayout, find_splits, may_be_data, without_test_labels
 from experiments.readers import archives, hub, json_records, split_files, tables, text
-from experiments.readers.columns import WantedColumns
+from experiments.readers.columns import FIELDS_KEY, WantedColumns
 from experiments.readers.tables import Row
 
 S = TypeVar("S", bound=TaskSettings)
@@ -28,7 +30,7 @@ class Column(NamedTuple):
     parts: Sequence[str] = ()  # the headers of several columns that are joined to form it
     may_be_words: bool = False  # whether a list of words may stand for the text
     aliases: Sequence[str] = ()  # further names for Python and HTTP. In a file they could be another column's
-    setting: str = ""  # the key with which users give it another header
+    setting: str = ""  # the task's own key with which users give it another header, if it has one
     is_optional: bool = False  # whether any table may lack it
     is_nested: bool = False  # whether it may hold objects or lists of lists, which come as JSON text
     is_verbatim: bool = False  # whether its white space is kept, because offsets point into it
@@ -42,7 +44,7 @@ class Reader(Generic[S, E]):
     """
 
     id_column = Column("id", ["id"], is_optional=True)
-    column_advice = ""  # what to do when a table lacks a column
+    column_advice = ""  # what else may help when a labelled table lacks a column
     hub_set: hub.HubSet | None = None  # what is read if the command names no data
     takes_extra_splits = False  # whether `oos_test`, in a JSON file of splits, is read with `test`
     sample: ClassVar[str] = ""  # its folder among the built-in samples
@@ -97,8 +99,13 @@ class Reader(Generic[S, E]):
 
     def wanted_columns(self, split: Split) -> WantedColumns:
         """What to look for in the split's tables."""
-        gold = _declared(self.gold_columns) if split.labelled else []
-        columns = [*self._inputs, self.id_column, *gold]
+        names = [column.name for column in _declared([*self.columns, self.id_column, *self.gold_columns])]
+        if unknown := self._fields.keys() - names:
+            raise UserError(
+                f"{FIELDS_KEY} names {listing(unknown)}, but this task reads only {listing(names)}."
+            )
+        gold = self._as_in_files(self.gold_columns) if split.labelled else []
+        columns = [*self._inputs, *self._as_in_files([self.id_column]), *gold]
         required: dict[str, Sequence[str]] = {}
         optional: dict[str, Sequence[str]] = {}
         for column in columns:
@@ -107,12 +114,12 @@ class Reader(Generic[S, E]):
         return WantedColumns(
             required,
             optional,
-            self.column_advice,
+            self.column_advice if split.labelled else "",
             trailing=[column.name for column in gold if column.name in optional],
             nested=[column.name for column in columns if column.is_nested],
             keeps_all=split.keeps_columns,
             verbatim=[column.name for column in columns if column.is_verbatim],
-            keys={column.name: column.setting for column in columns if column.setting},
+            keys={role: column.setting or FIELDS_KEY for column in columns for role in _roles(column)},
         )
 
     def example_or_skipped(self, row: Row, split: Split) -> E | Skipped:
@@ -138,7 +145,26 @@ class Reader(Generic[S, E]):
 
     @cached_property
     def _inputs(self) -> list[Column]:
-        return _declared(self.columns)
+        return self._as_in_files(self.columns)
+
+    @cached_property
+    def _fields(self) -> dict[str, str]:
+        return column_maps.parse(self.config.data.fields or "")
+
+    def _as_in_files(self, columns: Iterable[Column | str]) -> list[Column]:
+        """With the headers that `data.fields` gives. Python and HTTP may still use the task's own."""
+        return [
+            column._replace(
+                headers=[self._fields[column.name]],
+                parts=(),
+                aliases=[*column.headers, *column.aliases],
+                setting=FIELDS_KEY,
+                is_optional=False,
+            )
+            if column.name in self._fields
+            else column
+            for column in _declared(columns)
+        ]
 
     # Finding the files.
 
@@ -150,7 +176,11 @@ class Reader(Generic[S, E]):
         root = archives.unpacked(path, self.config.cache)
         if not storage.is_folder(root):
             return [Split("train", with_label_files(self, [root]))]
-        return find_splits(self.folder_layout(root), path)
+        try:
+            return find_splits(self.folder_layout(root), path, named_files(self.config))
+        except UserError as error:
+            wanted = self.wanted_columns(Split("train", ()))
+            raise parallel_layout.refusal(root, wanted, self.config.data.encoding, error) from None
 
     def folder_layout(self, folder: str) -> FolderLayout:
         """Which files in a folder may be data, and what marks their splits."""
@@ -169,8 +199,20 @@ AnyReader = Reader[Any, Any]
 
 def columns_of(reader: AnyReader) -> list[Column]:
     """The inputs, with all the names that Python and HTTP may give them."""
-    columns = _declared(reader.columns)
-    return [column._replace(headers=[*column.headers, *column.aliases]) for column in columns]
+    return [column._replace(headers=[*column.headers, *column.aliases]) for column in reader._inputs]
+
+
+def named_files(config: Config) -> list[str]:
+    """The files and folders that the command names, apart from `data.path`."""
+    patterns = (
+        path
+        for key, paths in input_paths(config).items()
+        if key.startswith(("data.", "task.")) and key != "data.path"
+        for path in paths
+    )
+    return [
+        file for path in patterns for part in column_maps.files_of(path) for file in storage.matching(part)
+    ]
 
 
 def joined(parts: Sequence[str]) -> str:

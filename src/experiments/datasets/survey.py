@@ -12,7 +12,7 @@ from experiments.core.groups import groups_of, numbered
 from experiments.datasets.examples import digest_of
 from experiments.datasets.reader import AnyReader, ReadsLabels
 from experiments.datasets.splitter import Splitter
-from experiments.readers.columns import folded
+from experiments.readers.columns import ABSENT, field_of, folded
 
 
 class Survey(TypedDict):
@@ -36,7 +36,7 @@ def survey_of(reader: AnyReader, examples: Iterable[Any], is_divided: bool) -> S
         survey["sources"].append(digest_of(folded(facts.source)))
         where = getattr(example, "where", "The training data")
         if data.group:
-            is_blank = not is_divided and _header(facts.cells or {}, data.group) is None
+            is_blank = not is_divided and field_of(facts.cells or {}, data.group) is ABSENT
             survey["groups"].append(
                 "" if is_blank else _cell(facts.cells or {}, "data.group", data.group, where)
             )
@@ -45,13 +45,9 @@ def survey_of(reader: AnyReader, examples: Iterable[Any], is_divided: bool) -> S
     return survey
 
 
-def _header(columns: Mapping[str, object], name: str) -> str | None:
-    return name if name in columns else next((key for key in columns if folded(key) == folded(name)), None)
-
-
 def _cell(columns: Mapping[str, object], key: str, name: str, where: str) -> str:
-    if (header := _header(columns, name)) is not None:
-        return folded(str(columns[header]))
+    if (value := field_of(columns, name)) is not ABSENT:
+        return folded(str(value))
     known = f"The columns are {listing(columns)}." if columns else "This format has none: use a table."
     raise UserError(f"{where}: there is no column {name!r} for {key}. {known}")
 

@@ -7,7 +7,7 @@ import jinja2
 
 from experiments.config.roles import INPUT, settings_of
 from experiments.config.schema import Config, flatten
-from experiments.core import escaping, storage
+from experiments.core import column_maps, escaping, storage
 from experiments.core.errors import setting
 from experiments.core.json_values import Json, JsonObject
 from experiments.core.metrics import describe_scores
@@ -63,6 +63,8 @@ def _without_folder(value: Json) -> Json:
     """A card gets published, and a path tells of its owner's machine or bucket."""
     if isinstance(value, list):
         return list(map(_without_folder, value))
+    if isinstance(value, str) and column_maps.parse(value):
+        return column_maps.with_each_file(value, _without_folder)
     is_path = isinstance(value, str) and (value.startswith("/") or storage.is_remote(value))
     return storage.name(value) if is_path else value
 

@@ -64,6 +64,7 @@ def _named(
 ) -> dict[str, object]:
     """A dict's values under the names of the task's columns. The first may come in several `parts`."""
     apart = WantedColumns({name: [name] for name in parts})
+    record = record | wanted.nested_fields(record) | apart.nested_fields(record)
     header, values = list(record), list(record.values())
     if parts and (wanted.missing_from(header) or not apart.missing_from(header)):
         if apart.missing_from(header):

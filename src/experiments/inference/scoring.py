@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments.config.schema import DataConfig
-from experiments.core import fingerprints, storage
+from experiments.core import column_maps, fingerprints, storage
 from experiments.core.errors import UserError
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Split
@@ -125,7 +125,8 @@ def _rows_fingerprint(evaluation: Evaluation) -> str:
 
 def _source_of(split: Split, data: DataConfig) -> str:
     """Names files without their folders, since an account gets published."""
-    name = storage.name(split.files[0]) + (f" and {len(split.files) - 1} more" if split.files[1:] else "")
+    name = column_maps.with_each_file(split.files[0], storage.name)
+    name += f" and {len(split.files) - 1} more" if split.files[1:] else ""
     if split.files[0].startswith(str(SAMPLES)):
         name = f"the built-in sample's {name}"
     if split.view:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from experiments.core import fingerprints, source_code, storage
+from experiments.core import column_maps, fingerprints, source_code, storage
 from experiments.core.errors import listing
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Skipped, Split
@@ -25,7 +25,9 @@ SEARCHED_FEATURES = 100  # for one that has a target, since many have no entity 
 def describe(
     task: AnyTask, fitted: FittedTask, splits: Mapping[str, Split], prepared: Mapping[str, Features]
 ) -> str:
-    folder = _common_folder([file for split in splits.values() for file in split.files])
+    folder = _common_folder(
+        [file for split in splits.values() for path in split.files for file in column_maps.files_of(path)]
+    )
     lines = {name: _split_line(split, prepared[name], folder) for name, split in splits.items()}
     name = next((name for name, split in splits.items() if split.files), next(iter(splits)))
     first_row = _first_row(task, splits[name], prepared[name]) if splits[name].files else {}
@@ -50,7 +52,10 @@ def _common_folder(files: Sequence[str]) -> str:
 
 def _split_line(split: Split, features: Features, folder: str) -> str:
     rows = int((features.keys >= 0).sum())  # without synthetic ones
-    names = [file.removeprefix(f"{folder}/") if folder else file for file in split.files]
+    names = [
+        column_maps.with_each_file(path, lambda file: file.removeprefix(f"{folder}/") if folder else file)
+        for path in split.files
+    ]
     more = f" and {len(names) - SHOWN_FILES:,} more" if len(names) > SHOWN_FILES else ""
     how = "held out from" if split.share == "held_out" else "sampled from" if rows == split.limit else "of"
     source = f" {how} {', '.join(names[:SHOWN_FILES])}{more}" if names else ""
@@ -69,6 +74,15 @@ def _first_row(task: AnyTask, split: Split, features: Features) -> JsonObject:
             return {}
         facts, wanted = reader.describe(example), reader.wanted_columns(whole)
         texts, headers = list(map(_shortened, facts.texts)), list(facts.cells or ())
+        nested = wanted.nested_fields(facts.cells or {})
+        headers = [
+            *nested,
+            *(
+                name
+                for name in headers
+                if not any(field.startswith(f"{name}.") for field in nested) or name in wanted.headers
+            ),
+        ]
         if not headers or wanted.missing_from(headers):  # the format has no columns
             return {"texts": texts}
         roles: dict[str, str] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from experiments.config.effects import DataUse, IdleOnData, idle_settings
 from experiments.config.roles import settings_of
 from experiments.config.schema import Config
+from experiments.core import column_maps
 from experiments.core.console import log
 from experiments.datasets.examples import Split
 from experiments.readers import tables, text
@@ -12,7 +13,12 @@ from experiments.tasks.protocols import AnyTask
 
 
 def data_use(task: AnyTask, splits: Mapping[str, Split], other_files: Iterable[str] = ()) -> DataUse:
-    endings = {text.suffix(file) for split in splits.values() for file in split.files}
+    endings = {
+        text.suffix(file)
+        for split in splits.values()
+        for path in split.files
+        for file in column_maps.files_of(path)
+    }
     # A file with an unknown ending is read as delimited text.
     structured = tables.READERS.keys() - tables.DELIMITED
     return DataUse(

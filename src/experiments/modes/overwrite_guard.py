@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from experiments.config.roles import input_paths
-from experiments.core import storage
+from experiments.core import column_maps, storage
 from experiments.core.errors import UserError
 from experiments.datasets.reader import KeepsLabelsApart
 from experiments.runs.exported import TASK_FOLDER, ExportedRun, open_run
@@ -17,7 +17,8 @@ def _inputs(task: AnyTask, in_buckets: bool) -> Iterator[str]:
     """Files and folders, either local or remote: a local command must not need a run's bucket."""
     reader = task.reader
     for key, paths in input_paths(task.config).items():
-        for path in (path for path in paths if storage.is_remote(path) == in_buckets):
+        named = (file for path in paths for file in column_maps.files_of(path))
+        for path in (path for path in named if storage.is_remote(path) == in_buckets):
             if key == "data.path" and storage.is_folder(path):  # the folder may hold other files too
                 with suppress(UserError):
                     yield from (file for split in reader.native(path) for file in split.files)

@@ -1,16 +1,60 @@
-"""Finds wanted columns among a table's own, whatever their letter case and spacing."""
+"""Finds wanted columns among a table's own, whatever their letter case and spacing, and nested fields too."""
 
+import functools
+import itertools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from experiments.core.errors import UserError, listing, setting
+from experiments.core.errors import UserError, listing
+from experiments.readers import literals
+
+ABSENT = object()  # in place of a nested field that a row lacks
+FIELDS_KEY = "data.fields"
 
 
 def folded(text: str) -> str:
     """What two spellings of one name have in common."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").casefold().split())
+
+
+_folded_name = functools.lru_cache(maxsize=4096)(folded)
+
+
+@functools.lru_cache(maxsize=4096)
+def _heads(name: str) -> list[tuple[str, str]]:
+    """Each way to read a name as a column and a field within it, the longest column first."""
+    dots = [dot.start() for dot in re.finditer(r"\.(?=.)", name)]
+    return [(name[:at], name[at + 1 :]) for at in (len(name), *reversed(dots))]
+
+
+def field_of(value: object, name: str) -> object:
+    """`a.b` is `b` in the object `a`, or in each object of the list `a`. `a.0` is a list's first item.
+
+    A text may hold the object or the list, as a cell of a CSV does.
+    """
+    value = literals.parse(value.strip()) if isinstance(value, str) else value
+    if isinstance(value, list | tuple):
+        if not re.fullmatch(r"-?\d+", step := name.partition(".")[0]):
+            items = [item for item in (field_of(each, name) for each in value) if item is not ABSENT]
+            return items if items or not value else ABSENT
+        value = {step: value[int(step)]} if -len(value) <= int(step) < len(value) else {}
+    record = value if isinstance(value, Mapping) else {}
+    for head, rest in _heads(name):
+        similar = (key for key in record if _folded_name(str(key)) == _folded_name(head))
+        if (key := head if head in record else next(similar, None)) is not None:
+            return field_of(record[key], rest) if rest else record[key]
+    return ABSENT
+
+
+def by_header(header: Iterable[str], values: Iterable[object]) -> dict[str, object]:
+    """A whole row. A column without a name of its own is called by its number."""
+    row: dict[str, object] = {}
+    for number, (name, value) in enumerate(itertools.zip_longest(header, values), 1):
+        if name or value not in (None, ""):
+            row[name if name and name not in row else f"column_{number}"] = value
+    return row
 
 
 @dataclass(frozen=True)
@@ -19,17 +63,40 @@ class WantedColumns:
 
     required: Mapping[str, Sequence[str]]
     optional: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    advice: str = ""  # what to do when one is missing
+    advice: str = ""  # what else may help when one is missing
     headerless: Sequence[str] = ()  # the header to assume, where a format has none
     trailing: Sequence[str] = ()  # the optional ones that a row without names may have after the others
     nested: Sequence[str] = ()  # those that may hold objects or lists of lists, which come as JSON text
     keeps_all: bool = False  # whether each row also has all of its cells, as they are
     verbatim: Sequence[str] = ()  # those whose white space matters, because offsets point into them
-    keys: Mapping[str, str] = field(default_factory=dict)  # that name the text's column, and then the label's
+    keys: Mapping[str, str] = field(default_factory=dict)  # with which the user gives each another header
 
-    def missing_from(self, header: Sequence[str]) -> list[str]:
+    @functools.cached_property
+    def headers(self) -> list[str]:
+        return [name for names in (*self.required.values(), *self.optional.values()) for name in names]
+
+    @functools.cached_property
+    def dotted(self) -> list[str]:
+        """The headers that may be nested fields."""
+        return [name for name in self.headers if "." in name]
+
+    def nested_fields(self, record: Mapping[str, object]) -> dict[str, object]:
+        """The wanted ones that the record has, unless it has a column of that very name."""
+        fields = ((name, field_of(record, name)) for name in self.dotted if name not in record)
+        return {name: value for name, value in fields if value is not ABSENT}
+
+    def count_in(self, header: Sequence[str]) -> int:
+        """How many of these columns are wanted, or may hold a wanted field."""
+        return len(_with_heads(self.headers) & set(map(folded, header)))
+
+    def missing_from(self, header: Sequence[str], *, may_nest: bool = False) -> list[str]:
+        """With `may_nest`, a column passes for any field within it, which only its rows can confirm."""
         present = set(map(folded, header))
-        return [names[0] for names in self.required.values() if not present & set(map(folded, names))]
+        return [
+            names[0]
+            for names in self.required.values()
+            if present.isdisjoint(_with_heads(names) if may_nest else map(folded, names))
+        ]
 
     def positions(self, header: Sequence[str], where: str) -> dict[str, int]:
         """Where each wanted column is. An exact spelling wins over a similar one."""
@@ -49,50 +116,11 @@ class WantedColumns:
                     break
         return found
 
-    def not_found(
-        self,
-        header: Sequence[str],
-        where: str,
-        rows: Sequence[Sequence[object]] = (),
-        may_lack_header: bool = False,
-    ) -> UserError:
-        """The keys that it advises go by `rows`, which are the first few below the header."""
-        if not (named := [cell for cell in header if cell.strip()]):
-            return UserError(f"{where}: the file is empty.")
-        text = (
-            f"{where}: there is no column {listing(self.missing_from(header))}. "
-            f"The columns are {listing(named)}."
-        )
-        return UserError(f"{text} {self._remedy(header, rows, may_lack_header)}".strip())
+    def not_found(self, header: Sequence[str], where: str) -> UserError:
+        """For a single row. `overview.not_found` shows what a whole file holds."""
+        missing = listing(self.missing_from(header))
+        return UserError(f"{where}: there is no column {missing}. The columns are {listing(header)}.")
 
-    def _remedy(self, header: Sequence[str], rows: Sequence[Sequence[object]], may_lack_header: bool) -> str:
-        """The column with the most different words is likeliest to be the text, and that with the fewest the
-        label.
-        """
-        cells = [[str(row[index]) for row in rows if index < len(row)] for index in range(len(header))]
-        variety = [len(set(re.findall(r"[\w-]+", " ".join(own)))) for own in cells]
-        order = sorted((index for index in range(len(header)) if variety[index]), key=variety.__getitem__)
-        roles = [role for role in self.keys if role in self.required]
-        varied = [index for index in order[:-1] if len(set(cells[index])) > 1] or order[:-1]
-        likeliest = dict(zip(roles, order[-1:] + varied[:1], strict=False))
-        usual = [names[0] for names in self.required.values()]
-        if not roles or len(likeliest) < len(roles) or len(roles) < len(self.required):
-            if len(header) == 1 and len(roles) == 2:  # as in TREC's files
-                usual.reverse()
-            unnamed = (
-                f" If the file has no header, list its columns in order: {setting('data.columns', usual)}"
-            )
-            return self.advice + unnamed * may_lack_header
-        is_row = any(
-            header[index] in cells[index] or len(header[index].split()) > 3 for index in likeliest.values()
-        )
-        if may_lack_header and (is_row or len(header) == 1):
-            names = {index: self.required[role][0] for role, index in likeliest.items()}
-            listed = [names.get(index, f"column_{index + 1}") for index in range(len(header))]
-            return (
-                "If the file has no header, list its columns in order. "
-                f"They seem to be {setting('data.columns', listed)}"
-            )
-        missing = [role for role in roles if self.required[role][0] in self.missing_from(header)]
-        keys = " ".join(setting(self.keys[role], header[likeliest[role]]) for role in missing)
-        return f"Name yours, which seem to be {keys}"
+
+def _with_heads(names: Iterable[str]) -> set[str]:
+    return {folded(head) for name in names for head, _ in _heads(name)}

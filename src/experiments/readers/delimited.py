@@ -2,21 +2,20 @@
 
 import csv
 import dataclasses
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from experiments.config.schema import DataConfig
 from experiments.core.console import log
-from experiments.core.errors import UserError, listing, setting
-from experiments.readers import text
-from experiments.readers.columns import WantedColumns
+from experiments.core.errors import UserError, listing
+from experiments.readers import overview, text
+from experiments.readers.columns import WantedColumns, by_header
 
 DELIMITERS = ("\t", ",", ";", "|")
-RARE_DELIMITERS = ("@", "::")  # that a message suggests for `data.delimiter`
 NO_DELIMITER = "\x1f"  # for a lone column, whose commas are text
 MAX_TITLE_LINES = 50
 
@@ -64,12 +63,24 @@ def _find_layout(path: str, columns: WantedColumns, data: DataConfig) -> TableLa
     top = list(itertools.islice(text.lines(path, data.encoding), MAX_TITLE_LINES))
     if any("\0" in line for line in top[:1]):  # UTF-16 without a byte-order mark decodes, to nonsense
         raise text.undecodable(f"{path}, line 1", data.encoding)
+    grids = {delimiter: [_cells(line, delimiter) for line in top] for delimiter in DELIMITERS}
     readings = [
-        TableLayout(_cells(line, delimiter), delimiter, number)
-        for number, line in enumerate(top, 1)
+        TableLayout(grids[delimiter][at], delimiter, at + 1)
+        for at in range(len(top))
         for delimiter in DELIMITERS
     ]
-    fitting = [layout for layout in readings if not columns.missing_from(layout.header)]
+    usual = _usual_delimiter(top, path)
+    fitting = [
+        layout
+        for layout in readings
+        if is_header(grids[layout.delimiter], layout.lines_above_data - 1, columns)
+        and (
+            # Below the first line, one name may as well be a scrap of a cell that holds another mark.
+            layout.lines_above_data == 1
+            or columns.count_in(layout.header) > 1
+            or usual in (NO_DELIMITER, layout.delimiter if len(layout.header) > 1 else None)
+        )
+    ]
     # A run's data.columns also reach the files that it predicts on, and those may have a header after all.
     if data.delimiter and not fitting:
         names = data.columns or [own[0] for own in columns.required.values()]
@@ -86,14 +97,79 @@ def _find_layout(path: str, columns: WantedColumns, data: DataConfig) -> TableLa
         # A title that a spreadsheet saved has as many cells as a row, but only one is filled.
         if len(layout.header) == len(columns.headerless) and sum(map(bool, layout.header)) > 1:
             return TableLayout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
-    raise _no_header(top, readings, columns, path)
+    raise not_found(path, columns, data.encoding)
+
+
+def _extent(row: Sequence[str]) -> int:
+    """The number of cells up to the last that is filled. A spreadsheet pads a title with empty ones."""
+    return max((number for number, cell in enumerate(row, 1) if cell.strip()), default=0)
+
+
+def is_header(rows: Sequence[Sequence[str]], at: int, columns: WantedColumns) -> bool:
+    """Whether that row names the wanted columns.
+
+    A row of data may hold one such name by chance. So one name is enough only below what can be a title:
+    rows that are narrower, or that a blank one sets apart.
+    """
+    if columns.missing_from(rows[at], may_nest=True):
+        return False
+    above, width = list(map(_extent, reversed(rows[:at]))), _extent(rows[at])
+    if any(map(_extent, rows[at + 1 : at + 2])):  # otherwise blank rows may well stand between all
+        above = list(itertools.takewhile(bool, above))
+    is_lone = sum(bool(cell.strip()) for cell in rows[at]) == 1
+    return columns.count_in(rows[at]) > 1 or sum(extent >= width for extent in above) <= is_lone
+
+
+def first_full_row(rows: Sequence[Sequence[str]]) -> int:
+    """Where a table starts, below any title."""
+    widths = Counter(filter(None, map(_extent, rows)))
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    return next((at for at, row in enumerate(rows) if _extent(row) >= usual), 0)
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """Leniently, to see what a file holds."""
+    quoting: Any = csv.QUOTE_NONE if delimiter in ("\t", NO_DELIMITER) else csv.QUOTE_MINIMAL
+    with suppress(csv.Error):
+        yield from csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+
+
+def _usual_delimiter(top: Sequence[str], path: str) -> str:
+    """The first that gives nearly all rows below any title one width, or else that of the file's ending."""
+    by_ending = {".csv": ",", ".tsv": "\t"}.get(text.suffix(path), NO_DELIMITER)
+    fitting = []
+    for delimiter in DELIMITERS:
+        widths = [len(row) for row in _split(top, delimiter) if _extent(row)]
+        [(width, count)] = Counter(reversed(widths)).most_common(1) or [(0, 0)]
+        fitting += [delimiter] * (width > 1 and count >= 0.9 * len(widths[widths.index(width) :]))
+    if all(", " in line for line in top if "," in line) and (fitting, by_ending) != ([","], ","):
+        fitting = [delimiter for delimiter in fitting if delimiter != ","]  # the commas are punctuation
+    return next(iter(fitting), by_ending if by_ending in "".join(top[:1]) else NO_DELIMITER)
+
+
+def grid(path: str, encoding: str) -> tuple[int, Iterator[list[str]]]:
+    """For a message: the number of lines above a table whose header is not known, and its rows."""
+    top = list(itertools.islice(text.lines(path, encoding), MAX_TITLE_LINES))
+    delimiter = _usual_delimiter(top, path)
+    at = first_full_row(list(_split(top, delimiter)))
+    return at, itertools.islice(_split(text.lines(path, encoding), delimiter), at, None)
+
+
+def not_found(path: str, columns: WantedColumns, encoding: str) -> UserError:
+    at, rows = grid(path, encoding)
+    return no_header(rows, columns, f"{path}, line {at + 1}")
+
+
+def no_header(rows: Iterator[list[str]], columns: WantedColumns, where: str) -> UserError:
+    """The first of the `rows` lacks a wanted column, and may be no header at all."""
+    header = [cell.strip() for cell in next(rows, [])]
+    sample = overview.Sample(by_header(header, row) for row in rows if _extent(row))
+    return overview.not_found(columns, header, where, sample, may_lack_header=True)
 
 
 def check_given_columns(names: Sequence[str], columns: WantedColumns) -> None:
-    if missing := columns.missing_from(names):
-        raise UserError(
-            f"data.columns=[{','.join(names)}] lacks {listing(missing)}. {columns.advice}".strip()
-        )
+    if missing := columns.missing_from(names, may_nest=True):
+        raise UserError(f"data.columns=[{','.join(names)}] lacks {listing(missing)}, which the task reads.")
 
 
 def other_width(path: str, width: int, names: Sequence[str]) -> UserError:
@@ -130,7 +206,9 @@ def _layout_without_header(
     is_spaced = 2 * sum(line.count(",") == line.count(", ") for line in top) > len(top)
     if is_spaced and any(width > 1 for delimiter, width in widths.items() if delimiter != ","):
         widths.pop(",", None)
-    texts_only = [name for name in names if len(columns.missing_from([name])) < len(columns.required)]
+    texts_only = [
+        name for name in names if len(columns.missing_from([name], may_nest=True)) < len(columns.required)
+    ]
     is_label_first = (
         len(names) == 2
         and texts_only[-1:] == [names[1]]
@@ -154,7 +232,7 @@ def _layout_without_header(
 def _parted_layout(names: Sequence[str], delimiter: str, columns: WantedColumns) -> TableLayout:
     check_given_columns(names, columns)
     return TableLayout(
-        names, delimiter, 0, text_at=next(iter(columns.positions(names, "data.columns").values()))
+        names, delimiter, 0, text_at=next(iter(columns.positions(names, "data.columns").values()), 0)
     )
 
 
@@ -166,38 +244,6 @@ def _parted(lines: Iterable[str], layout: TableLayout, path: str) -> Iterator[tu
         if line.strip() and len(record) < len(layout.header):
             raise other_width(f"{path}, line {number},", len(record), layout.header)
         yield number, record
-
-
-def _no_header(
-    top: Sequence[str], readings: Sequence[TableLayout], columns: WantedColumns, path: str
-) -> UserError:
-    """A delimiter counts only if it gives most lines the same number of cells."""
-
-    @functools.cache
-    def usual_width(delimiter: str) -> int:
-        widths = Counter(len(_cells(line, delimiter)) for line in top if line.strip())
-        return max(widths, key=widths.__getitem__, default=0)
-
-    def likelihood(layout: TableLayout) -> tuple[int, bool, bool, int, int]:
-        filled = sum(bool(cell.strip()) for cell in layout.header)
-        is_usual = len(layout.header) == usual_width(layout.delimiter)
-        return (
-            -len(columns.missing_from(layout.header)),
-            is_usual,
-            filled > 1,
-            -layout.lines_above_data,
-            filled,
-        )
-
-    best = max(readings, key=likelihood, default=TableLayout([], ",", 1))
-    rows = [_cells(line, best.delimiter) for line in top[best.lines_above_data :]]
-    where = f"{path}, line {best.lines_above_data}"
-    marks = [mark for mark in RARE_DELIMITERS if all(mark in line for line in top if line.strip())]
-    if len(best.header) == 1 and marks and rows:
-        parts = [line.strip().rsplit(marks[0], 1) for line in top]
-        error = columns.not_found(parts[0], where, parts[1:], may_lack_header=True)
-        return UserError(f"{error} {setting('data.delimiter', marks[0])}")
-    return columns.not_found(best.header, where, rows, may_lack_header=True)
 
 
 def _tabs_are_quoted(lines: Iterable[str], layout: TableLayout, path: str) -> bool:

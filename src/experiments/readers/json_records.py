@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from experiments.config.schema import DataConfig
 from experiments.core import storage
 from experiments.core.errors import UserError, setting
-from experiments.core.json_values import Json
+from experiments.core.json_values import Json, JsonObject
 from experiments.readers import label_studio, split_files, text
 
 # Numbers keep their spelling: 1.10 and an id of twenty digits both survive.
@@ -15,12 +16,17 @@ _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _
 _SEPARATOR = re.compile(r"\s*([,\]]?)\s*")
 
 
-def read(path: str, encoding: str, member: str = "") -> Iterator[tuple[str, Json]]:
+def read(path: str, data: DataConfig, member: str = "") -> Iterator[tuple[str, Json]]:
     """Where each record is, and its values.
 
     The records may stand in a list under `data`, or under splits' names.
     """
-    for line, value in _json_values(path, encoding):
+    for line, value in _json_values(path, data.encoding, is_whole=bool(data.rows)):
+        if data.rows and not member and isinstance(value, dict) and data.rows.split(".")[0] in ("*", *value):
+            if _is_too_deep(value):
+                raise text.too_deep(f"{path}, line {line}")
+            yield from rows_within(f"{path}, line {line}", value, data.rows.split("."), {})
+            continue
         if not member and _split_keys(value):
             raise UserError(
                 f"{path} holds several splits. In place of its key, pass {setting('data.path', path)}"
@@ -40,7 +46,33 @@ def read(path: str, encoding: str, member: str = "") -> Iterator[tuple[str, Json
             if isinstance(record, dict) and label_studio.is_task(record):
                 where = f"{path}, task {record['id']}" if "id" in record else where
                 record = label_studio.flattened(record, where)
-            yield where, record
+            yield from rows_within(where, record, data.rows.split(".") if data.rows else (), {})
+
+
+def rows_within(
+    where: str, value: Json, steps: Sequence[str], outer: JsonObject
+) -> Iterator[tuple[str, Json]]:
+    """The items that the steps of `data.rows` lead to. Each also has the `outer` fields that it lies among.
+
+    A step `*` puts the key of each value into the column `key`. An item that is plain text becomes `value`.
+    """
+    if not (steps and isinstance(value, dict) and (steps[0] == "*" or steps[0] in value)):
+        yield (
+            where,
+            outer | value
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list)
+            else outer | {"value": value},
+        )
+        return
+    for key in value if steps[0] == "*" else steps[:1]:
+        beside = {"key": key} if steps[0] == "*" else {name: value[name] for name in value if name != key}
+        is_list = isinstance(value[key], list)
+        for number, item in enumerate(value[key] if is_list else [value[key]], 1):
+            yield from rows_within(
+                f"{where}, {key[:40]}" + f" {number}" * is_list, item, steps[1:], outer | beside
+            )
 
 
 def split_keys(path: str, encoding: str) -> list[str]:
@@ -80,8 +112,11 @@ def _is_wrapper(value: Json) -> bool:
     )
 
 
-def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Json]]:
-    """The items of a JSON array, or the lines of JSON Lines, each with its line."""
+def _json_values(path: str, encoding: str, is_whole: bool = False) -> Iterator[tuple[int, Json]]:
+    """The items of a JSON array, or the lines of JSON Lines, each with its line.
+
+    With `is_whole`, one value may hold all rows, and so be longer than a record may be.
+    """
     with text.open_unzipped(path) as file:
         try:
             start = file.read(1024).decode(text.codec(encoding), errors="ignore").lstrip()
@@ -89,8 +124,10 @@ def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Json]]:
             start = ""  # reading the lines reports it
     # JSON Lines of lists also start with a bracket, but then a second line does too.
     is_array = start.startswith("[") and not re.match(r"\[.*\][ \r]*\n\s*\[", start)
-    if is_array or (text.suffix(path) == ".json" and re.match(r'\{(\s*\n|[^\[]*"data"\s*:\s*\[)', start)):
-        yield from _json_items(path, text.whole_text(path, encoding))
+    if is_array or (
+        text.suffix(path) == ".json" and (is_whole or re.match(r'\{(\s*\n|[^\[]*"data"\s*:\s*\[)', start))
+    ):
+        yield from _json_items(path, text.whole_text(path, encoding), is_whole)
         return
     for number, line in enumerate(text.lines(path, encoding), 1):
         if line.strip():
@@ -99,7 +136,7 @@ def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Json]]:
             yield number, value
 
 
-def _json_items(path: str, document: str) -> Iterator[tuple[int, Json]]:
+def _json_items(path: str, document: str, is_whole: bool) -> Iterator[tuple[int, Json]]:
     in_array = document.lstrip().startswith("[")
     position = re.compile(r"\s*\[?\s*").match(document).end()  # type: ignore[union-attr]
     line, counted = 1, 0
@@ -112,7 +149,9 @@ def _json_items(path: str, document: str) -> Iterator[tuple[int, Json]]:
             position, closed = separator.end(), separator[1] == "]"
             if bool(separator[1]) != in_array or (closed and position < len(document)):
                 raise json.JSONDecodeError("Expecting a comma or the end", document, end)
-        if end - counted > text.MAX_RECORD_CHARACTERS and not (_wrapping_keys(value) or _split_keys(value)):
+        if end - counted > text.MAX_RECORD_CHARACTERS and not (
+            is_whole or _wrapping_keys(value) or _split_keys(value)
+        ):
             raise text.too_long(f"{path}, line {line}")
         yield line, value
 

@@ -17,6 +17,8 @@ from experiments.core.console import log
 from experiments.core.errors import UserError
 
 PLAIN = "code_points"
+INCLUSIVE = "inclusive"  # code points, where an end is that of the span's last one
+SAMPLED_SPANS = 50
 # What an offset adds for one character with its accents. The last two are for text that was normalised since.
 UNITS: dict[str, Callable[[str], int]] = {
     PLAIN: len,
@@ -56,7 +58,9 @@ def _places(text: str, counting: str) -> dict[int, int]:
 def placed(text: str, span: MarkedSpan, counting: str) -> tuple[int, int] | None:
     """Its start and end in Python's terms. None if it is not in the text, or other words stand there."""
     start, end = span.start, span.end
-    if counting != PLAIN:
+    if counting == INCLUSIVE:
+        end = None if end is None else end + 1
+    elif counting != PLAIN:
         places = _places(text, counting)
         start = places.get(start, -1)
         end = None if end is None else places.get(end, -1)
@@ -88,10 +92,10 @@ def _fits(text: str, span: MarkedSpan, place: tuple[int, int] | None) -> bool:
 
 def counting_of(path: str, stated: str | None, read: Callable[[], Iterable[Marked]]) -> str:
     """The one in `data.offsets`. Otherwise code points, unless another fits far more of the spans."""
-    if stated and stated not in COUNTINGS:
-        raise UserError(f"data.offsets={stated}: should be one of {', '.join(COUNTINGS)}.")
-    if stated:
-        return stated
+    if stated and stated not in (*COUNTINGS, INCLUSIVE):
+        raise UserError(f"data.offsets={stated}: should be one of {', '.join(COUNTINGS)}, {INCLUSIVE}.")
+    if stated or _has_inclusive_ends(read()):
+        return stated or INCLUSIVE
     misfits, readings = _tried(read(), (PLAIN, *COMMON))
     if not misfits[PLAIN]:
         for other in COMMON:
@@ -114,6 +118,16 @@ def counting_of(path: str, stated: str | None, read: Callable[[], Iterable[Marke
         f"{path}: {misfits[PLAIN]:,} spans do not fit their text, and the file does not tell how its offsets "
         f"count line ends, accents and emoji. Say so with {keys}."
     )
+
+
+def _has_inclusive_ends(rows: Iterable[Marked]) -> bool:
+    """Only spans that quote their text can tell."""
+    spans = itertools.islice(((text, span) for text, spans in rows for span in spans), SAMPLED_SPANS)
+    fits = [
+        bool(span.text and placed(text, span, INCLUSIVE) and not placed(text, span, PLAIN))
+        for text, span in spans
+    ]
+    return 2 * sum(fits) > len(fits)
 
 
 def _tried(rows: Iterable[Marked], countings: Sequence[str]) -> tuple[Counter[str], Counter[str]]:

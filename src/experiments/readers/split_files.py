@@ -9,13 +9,15 @@ from experiments.core.errors import listing
 
 SPLIT_WORDS = {
     "train": ("train", "training"),
-    "eval": ("eval", "evaluation", "dev", "val", "valid", "validation"),
-    "test": ("test", "testing"),
+    "eval": ("eval", "evaluation", "dev", "devel", "development", "val", "valid", "validation", "testa"),
+    "test": ("test", "testing", "testb"),
 }
 
 
 def splits_named_in(name: str) -> list[str]:
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    if name.split(".")[0].lower() != "development":  # as a word among others, it is likelier a topic
+        words.discard("development")
     return [split for split, spellings in SPLIT_WORDS.items() if words & set(spellings)]
 
 
@@ -28,6 +30,12 @@ def split_named_by(path: str) -> str | None:
     """None if the name of the file or folder mentions no split, or several."""
     name = storage.name(path)
     named = splits_named_in(name.split(".")[0] if is_named_exactly(name) else name)
+    return named[0] if len(named) == 1 else None
+
+
+def split_named_in_path(path: str) -> str | None:
+    """By the innermost part of the path that mentions any."""
+    named = next(filter(None, map(splits_named_in, reversed(path.split("/")))), [])
     return named[0] if len(named) == 1 else None
 
 

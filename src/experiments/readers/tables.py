@@ -1,5 +1,6 @@
 """Reads a table in any supported format as rows of text. No cell is ever given a type."""
 
+import dataclasses
 import io
 import itertools
 import json
@@ -9,12 +10,13 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from experiments.config.schema import DataConfig
-from experiments.core import storage
+from experiments.core import column_maps, storage
 from experiments.core.errors import UserError, listing, setting
-from experiments.core.json_values import Json, JsonObject
-from experiments.readers import delimited, fasttext, json_records, text, workbook_limits
-from experiments.readers.columns import WantedColumns
+from experiments.core.json_values import JsonObject
+from experiments.readers import delimited, fasttext, json_records, overview, parallel, text, workbook_limits
+from experiments.readers.columns import WantedColumns, by_header, folded
 
+NESTED_ADVICE = "A field within a column is named as COLUMN.FIELD, and a list's first item as COLUMN.0"
 Cell = str | list[str]  # a list only where the format has lists; empty if there is no value
 
 
@@ -26,23 +28,37 @@ class Row(NamedTuple):
     )
 
 
-def _row(
-    where: str,
-    cells: dict[str, Cell],
-    columns: WantedColumns,
-    header: Iterable[str],
-    values: Iterable[object],
-) -> Row:
-    if not columns.keeps_all:
-        return Row(where, cells)
-    whole: dict[str, object] = {}
-    for number, (name, value) in enumerate(itertools.zip_longest(header, values), 1):
-        if name or value not in (None, ""):
-            is_plain = isinstance(value, str | list | dict)
-            whole[name if name and name not in whole else f"column_{number}"] = (
-                value if is_plain else _cell(value if not isinstance(value, bytes) else value.hex(), where)
-            )
-    return Row(where, cells, whole)
+Record = tuple[str, tuple[str, ...], Sequence[object]]  # where it is, its headers, and a value for each
+
+
+def _rows(
+    records: Iterable[Record], columns: WantedColumns, first: str, header: tuple[str, ...] = ()
+) -> Iterator[Row]:
+    """A required column must be in the `header` that the table has at `first`, or else in some record."""
+    positions = {header: columns.positions(header, first)}
+    missing, sample = columns.required.keys() - positions[header].keys(), overview.Sample()
+    for where, names, values in records:
+        fields = columns.nested_fields(dict(zip(names, values, strict=False))) if columns.dotted else {}
+        if (keys := (*fields, *names)) not in positions:
+            positions[keys] = columns.positions(keys, where)
+        held = [*fields.values(), *values, *[""] * (len(names) - len(values))]
+        cells = {role: _cell_of(role, columns, held[at], where) for role, at in positions[keys].items()}
+        if missing := missing and missing - cells.keys():
+            first = first if sample.count or header else where
+            sample.add(by_header(names, values))
+        whole = _whole(names, values, where) if columns.keeps_all else None
+        yield Row(where, dict.fromkeys(columns.required, "") | cells, whole)
+    if missing:
+        raise overview.not_found(columns, list(dict.fromkeys(itertools.chain(*positions))), first, sample)
+
+
+def _whole(header: Sequence[str], values: Sequence[object], where: str) -> dict[str, object]:
+    return {
+        name: value
+        if isinstance(value, str | list | dict)
+        else _cell(value.hex() if isinstance(value, bytes) else value, where)
+        for name, value in by_header(header, values).items()
+    }
 
 
 def read(path: str, columns: WantedColumns, data: DataConfig, member: str = "") -> Iterator[Row]:
@@ -50,11 +66,12 @@ def read(path: str, columns: WantedColumns, data: DataConfig, member: str = "") 
 
     `member` has the keys to read, with commas between, if a JSON file holds several splits.
     """
+    if column_maps.parse(path):
+        return _parallel_rows(path, columns, data)
     if "text" in columns.required and not data.columns and fasttext.is_fasttext(path, data.encoding):
         return _fasttext_rows(path, columns, data)
     if text.suffix(path) in JSON:
-        records = json_records.read(path, data.encoding, member)
-        return rows_of_records((_named(*each, data.columns, columns) for each in records), columns, path)
+        return rows_of_records(_json_objects(path, columns, data, member), columns, path)
     if text.suffix(path) in READERS:
         return READERS[text.suffix(path)](path, columns, data)
     with text.open_unzipped(path) as file:
@@ -65,20 +82,49 @@ def read(path: str, columns: WantedColumns, data: DataConfig, member: str = "") 
     return _delimited_rows(path, columns, data)
 
 
-def _named(
-    where: str, record: Json, given: Sequence[str] | None, columns: WantedColumns
-) -> tuple[str, JsonObject]:
+def _json_objects(
+    path: str, columns: WantedColumns, data: DataConfig, member: str
+) -> Iterator[tuple[str, JsonObject]]:
     """A row may be a list, as in `["a text", "its label"]`, or spaCy's `["a text", {"entities": []}]`."""
-    if isinstance(record, dict):
-        return where, record
-    if len(record) == 2 and isinstance(record[0], str) and isinstance(record[1], dict):
-        return where, {"text": record[0], **record[1]}
-    names = given or [own[0] for own in columns.required.values()]
-    if not given and len(record) > len(names):
-        names = [*names, *(columns.optional[role][0] for role in columns.trailing)]
-    if len(record) != len(names) and not (len(names) == 1 and len(record) == 2):
-        raise columns.not_found(list(map(str, record)), where, [record], may_lack_header=True)
-    return where, dict(zip(names, record, strict=False))
+    usual = [headers[0] for headers in columns.required.values()]
+    trailing = [columns.optional[role][0] for role in columns.trailing]
+    for where, record in json_records.read(path, data, member):
+        names = data.columns or usual + trailing * (len(record) > len(usual))
+        if isinstance(record, dict):
+            yield where, record
+        elif len(record) == 2 and isinstance(record[0], str) and isinstance(record[1], dict):
+            yield where, {"text": record[0], **record[1]}
+        elif len(record) == len(names) or (len(names), len(record)) == (1, 2):
+            yield where, dict(zip(names, record, strict=False))
+        else:
+            rows = (by_header((), row) for _, row in json_records.read(path, data, member))
+            raise UserError(
+                f"{where}: a list of {len(record)} values, where {len(names)} are expected. "
+                f"{overview.Sample(rows)}\nName them {overview.names_in_order(len(record), usual)}"
+            )
+
+
+def _parallel_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterator[Row]:
+    def cells(name: str, file: str) -> Iterator[Cell]:
+        """A table gives its column of that name, and any other file its lines."""
+        if text.suffix(file) == ".txt" or not is_table(file):
+            return parallel.lines(file, data.encoding)
+        advice = f"In braces, a table stands under the name of the column to take from it: {{COLUMN:{file}}}"
+        lone = dataclasses.replace(data, columns=data.columns and (name,), delimiter=None)
+        wanted = WantedColumns({name: [name]}, advice=advice, verbatim=[name])
+        return (row.cells[name] for row in read(file, wanted, lone))
+
+    files = column_maps.parse(path)
+    header, rows = (
+        tuple(files),
+        parallel.joined(list(files.values()), list(map(cells, files, files.values()))),
+    )
+    records = (
+        (f"{path}, line {number}", header, row)
+        for number, row in enumerate(rows, 1)
+        if number > 1 or [folded(str(cell)) for cell in row] != list(map(folded, header))
+    )
+    return _rows(records, columns, path, header)
 
 
 def _cell_of(role: str, columns: WantedColumns, value: object, where: str) -> Cell:
@@ -102,7 +148,8 @@ def _cell(value: object, where: str) -> Cell:
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         return [str(_cell(item, where)) for item in value]
     if isinstance(value, list | dict | bytes):
-        raise UserError(f"{where}: a cell holds {str(value)[:60]}, where plain text is expected.")
+        hint = "" if isinstance(value, bytes) else f" {NESTED_ADVICE}"
+        raise UserError(f"{where}: a cell holds {str(value)[:60]}, where plain text is expected.{hint}")
     return str(value)
 
 
@@ -113,22 +160,21 @@ def _grid_rows(
     place: str,
     at: int,
 ) -> Iterator[Row]:
-    positions = columns.positions(header, f"{place} {at}")
-    blanks: list[Row] = []
-    for row_number, (number, record) in enumerate(records, at + 1):
-        # After a cell with a line break, an editor and a spreadsheet count differently.
-        where = f"{place} {number}" + f" (row {row_number} in a spreadsheet)" * (row_number != number)
-        cells = {
-            role: _cell_of(role, columns, record[index], where) if index < len(record) else ""
-            for role, index in positions.items()
-        }
-        if any(cells.values()) or any(str(value).strip() for value in record):
-            if len(header) == 1 or list(record) != list(header):  # files joined by `cat` repeat theirs
-                yield from blanks
-                yield _row(where, cells, columns, header, record)
-            blanks.clear()
-        elif len(header) == 1:
-            blanks.append(Row(where, cells))
+    names = tuple(header)
+
+    def filled() -> Iterator[Record]:
+        blanks: list[Record] = []
+        for row_number, (number, record) in enumerate(records, at + 1):
+            # After a cell with a line break, an editor and a spreadsheet count differently.
+            where = f"{place} {number}" + f" (row {row_number} in a spreadsheet)" * (row_number != number)
+            if any(str(value).strip() for value in record):
+                if len(names) == 1 or tuple(record) != names:  # files joined by `cat` repeat their header
+                    yield from (*blanks, (where, names, record))
+                blanks.clear()
+            elif len(names) == 1:
+                blanks.append((where, names, record))
+
+    return _rows(filled(), columns, f"{place} {at}", names)
 
 
 def _delimited_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterator[Row]:
@@ -158,23 +204,29 @@ def _workbook_rows(path: str, columns: WantedColumns, data: DataConfig) -> Itera
         raise UserError(f"{path}: cannot be read as a workbook ({error}). Save it again.") from error
     if not sheets:
         raise UserError(f"{path}: no sheet is called {data.sheet!r}, only {listing(workbook.sheet_names)}.")
-    tops = [
-        (name, number, [str(_cell(value, path)) for value in row])
+    tops = {
+        name: [[str(_cell(value, path)) for value in row] for row in rows[: delimited.MAX_TITLE_LINES]]
         for name, rows in sheets.items()
-        for number, row in enumerate(rows[: delimited.MAX_TITLE_LINES], 1)
+    }
+    fitting = [
+        (name, at + 1, top[at])
+        for name, top in tops.items()
+        for at in range(len(top))
+        if delimited.is_header(top, at, columns)
     ]
-    fitting = [top for top in tops if not columns.missing_from(top[2])]
     if data.columns and not fitting:
         delimited.check_given_columns(data.columns, columns)
         fitting = [(name, 0, _over(rows, data.columns, path)) for name, rows in sheets.items() if rows]
     if not fitting:
-        name, number, header = max(tops, key=lambda top: sum(map(bool, top[2])), default=(names[0], 1, []))
-        grid = sheets[name][number - 1 :][:50]
-        used = [at for at in range(len(header)) if any(row[at] != "" for row in grid)] or [0]
-        filled = slice(used[0], used[-1] + 1)
-        below = [row[filled] for row in grid[1:]]
-        where = f"{path}, sheet {name!r}, row {number}"
-        raise columns.not_found(header[filled], where, below, may_lack_header=True)
+        name = max(sheets, key=lambda name: len(sheets[name]))
+        at = delimited.first_full_row(tops[name])
+        filled = [index for index, cells in enumerate(zip(*tops[name], strict=True)) if any(cells)] or [0]
+        grid = (
+            [str(_cell(value, path)) for value in row[filled[0] : filled[-1] + 1]]
+            for row in sheets[name][at:]
+        )
+        others = f" (data.sheet=NAME picks among {listing(sheets)})" * (len(sheets) > 1)
+        raise delimited.no_header(grid, columns, f"{path}, sheet {name!r}{others}, row {at + 1}")
     if len(candidates := dict.fromkeys(name for name, _, _ in fitting)) > 1:
         raise UserError(
             f"{path}: the sheets {listing(candidates)} all fit. Choose one, "
@@ -217,42 +269,37 @@ def parquet_header(path: str) -> list[str]:
         return list(table.schema_arrow.names)
 
 
-def _parquet_rows(path: str, columns: WantedColumns, _: DataConfig) -> Iterator[Row]:
+def _parquet_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterator[Row]:
+    if data.rows:
+        outer = enumerate(parquet_records(path, None), 1)
+        steps = data.rows.split(".")
+        inner = (
+            row for n, each in outer for row in json_records.rows_within(f"{path}, row {n}", each, steps, {})
+        )
+        return rows_of_records(
+            ((where, row if isinstance(row, dict) else by_header((), row)) for where, row in inner),
+            columns,
+            path,
+        )
     header = parquet_header(path)
-    if columns.missing_from(header):
-        first = itertools.islice(parquet_records(path, None, 50), 50)
-        raise columns.not_found(header, path, [list(record.values()) for record in first])
-    names = {role: header[index] for role, index in columns.positions(header, path).items()}
-    records = parquet_records(path, None if columns.keeps_all else sorted(set(names.values())))
-    for number, record in enumerate(records, 1):
-        where = f"{path}, row {number}"
-        cells = {role: _cell_of(role, columns, record[name], where) for role, name in names.items()}
-        yield _row(where, cells, columns, record, record.values())
+    reads_all = columns.keeps_all or columns.missing_from(header)
+    names = tuple(name for name in header if reads_all or columns.count_in([name]))
+    records = enumerate(parquet_records(path, None if reads_all else names), 1)
+    rows = ((f"{path}, row {number}", names, [record[name] for name in names]) for number, record in records)
+    return _rows(rows, columns, path, names)
 
 
 def rows_of_records(
     records: Iterable[tuple[str, JsonObject]], columns: WantedColumns, path: str
 ) -> Iterator[Row]:
-    known: dict[tuple[str, ...], dict[str, int]] = {}
-    first = path
-    sample: list[JsonObject] = []
-    for count, (where, record) in enumerate(records):
-        first = first if count else where
-        sample += [record] * (count < 50)
-        keys, values = tuple(record), list(record.values())
-        if keys not in known:
-            known[keys] = columns.positions(keys, where)
-        cells = {role: _cell_of(role, columns, values[index], where) for role, index in known[keys].items()}
+    for row in _rows(((where, tuple(each), list(each.values())) for where, each in records), columns, path):
         try:
-            "".join(
-                itertools.chain.from_iterable([c] if isinstance(c, str) else c for c in cells.values())
-            ).encode()
+            "".join(cell if isinstance(cell, str) else "".join(cell) for cell in row.cells.values()).encode()
         except UnicodeEncodeError as error:
-            raise UserError(f"{where}: a \\u escape is half of a character. Mend or remove it.") from error
-        yield _row(where, dict.fromkeys(columns.required, "") | cells, columns, keys, values)
-    seen = list(dict.fromkeys(itertools.chain.from_iterable(known)))
-    if columns.missing_from(seen):
-        raise columns.not_found(seen, first, [[each.get(key, "") for key in seen] for each in sample])
+            raise UserError(
+                f"{row.where}: a \\u escape is half of a character. Mend or remove it."
+            ) from error
+        yield row
 
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
@@ -273,7 +320,7 @@ def has_column(path: str, columns: WantedColumns, data: DataConfig, role: str, m
 
 
 def is_table(path: str) -> bool:
-    return text.suffix(path) in READERS and not storage.is_folder(path)
+    return bool(column_maps.parse(path)) or (text.suffix(path) in READERS and not storage.is_folder(path))
 
 
 def class_names(path: str, column: Sequence[str]) -> list[str] | None:

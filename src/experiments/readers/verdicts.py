@@ -10,8 +10,8 @@ REJECTED = "rows that the annotator rejected or ignored"
 
 def with_verdicts(columns: WantedColumns, path: str) -> WantedColumns:
     """Label Studio numbers each submitted annotation. Prodigy writes an `answer`, and only to JSON."""
-    wanted = {name for names in (*columns.required.values(), *columns.optional.values()) for name in names}
-    prodigy = {"verdict": ["answer"]} if text.suffix(path) in tables.JSON and "answer" not in wanted else {}
+    is_prodigy = text.suffix(path) in tables.JSON and "answer" not in columns.headers
+    prodigy = {"verdict": ["answer"]} if is_prodigy else {}
     optional = {**columns.optional, "annotation": ["annotation_id"], **prodigy}
     return dataclasses.replace(columns, optional=optional, nested=[*columns.nested, "verdict"])
 

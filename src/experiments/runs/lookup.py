@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from experiments.config.roles import Mark, values_with
 from experiments.config.schema import Config
 from experiments.config.users_code import CALLBACKS
-from experiments.core import fingerprints, storage
+from experiments.core import column_maps, fingerprints, storage
 from experiments.core.errors import UserError, setting
 from experiments.runs.folder import Run
 from experiments.runs.identity import UNKNOWN, Identity, comparable_settings
@@ -131,7 +131,8 @@ def _name(config: Config, identity: Identity) -> str:
         storage.name(source) if source else values["model"],
     ]
     if config.data.sample or config.data.train:
-        words.append(storage.name(config.data.train[0]).split(".")[0] if config.data.train else "sample")
+        first_file = column_maps.files_of(config.data.train[0])[0] if config.data.train else "sample"
+        words.append(storage.name(first_file).split(".")[0])
     for key in config.typed:
         if key in ("optimizer", "schedule", "tuning", "strategy", "tag", "trainer.loop", "trainer.precision"):
             words.append(values.get(key))

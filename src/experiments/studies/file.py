@@ -14,7 +14,7 @@ import yaml
 
 from experiments.commands.overrides import key_of, quoted, spelling_of
 from experiments.config.roles import Spelling
-from experiments.core import storage
+from experiments.core import column_maps, storage
 from experiments.core.errors import UserError, suggestion
 from experiments.readers.text import whole_text
 
@@ -195,9 +195,17 @@ class _Reading:
             return "null"
         if value.startswith("${run:"):
             return value
-        beside = os.path.join(os.path.dirname(os.path.abspath(self._path)), os.path.expanduser(value))
-        is_path = spelling is Spelling.PATH or (spelling is Spelling.PATH_OR_NAME and storage.exists(beside))
-        if is_path and not storage.is_remote(value):
-            value = os.path.normpath(beside)
+
+        def beside(path: str) -> str:
+            folder = os.path.dirname(os.path.abspath(self._path))
+            return (
+                path
+                if storage.is_remote(path)
+                else os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+            )
+
+        is_local = spelling is Spelling.PATH_OR_NAME and not storage.is_remote(value)
+        if spelling is Spelling.PATH or (is_local and storage.exists(beside(value))):
+            value = column_maps.with_each_file(value, beside)
         is_plain = re.fullmatch(r"[\w.+-]+", value, re.ASCII) and not spelling
         return value if is_plain else quoted(value)

@@ -13,7 +13,7 @@ from experiments.readers.columns import WantedColumns
 def rows_of(path: str, headers: Sequence[str], data: DataConfig) -> list[tables.Row]:
     """A file of predictions has a header of its own, whatever the data's files lack."""
     columns = WantedColumns({"value": [*headers, "prediction"]}, {"id": ["id", "index"]})
-    return list(tables.read(path, columns, dataclasses.replace(data, columns=None, escape=None)))
+    return list(tables.read(path, columns, dataclasses.replace(data, columns=None, escape=None, rows=None)))
 
 
 def matched(path: str, rows: Sequence[tables.Row], ids: Sequence[str | None]) -> list[tables.Row]:

@@ -20,8 +20,15 @@ def of_folder(root: str) -> FolderLayout:
     folders = list(filter(storage.is_folder, inner))
     files = [path for path in inner if path not in folders and text.suffix(path) in TABLE_SUFFIXES]
     marked = [*filter(split_named_by, files), *filter(_marks_a_split, folders)]
+    if not marked and folders and all(map(is_named_exactly, folders)):
+        raise UserError(
+            f"{root} has a folder for each split, but neither tables nor classes' folders in them."
+        )
     if not marked:
-        return FolderLayout(root, files if files and not folders else [root], lambda _: "train")
+        paths = [root] if folders else files
+        return FolderLayout(
+            root, paths, lambda _: "train", if_empty="holds neither tables nor classes' folders."
+        )
     marked += filter(is_named_exactly, folders)  # beside other splits, a `test` folder of texts is no class
     splits = {path: split_named_by(path) for path in marked}
     return FolderLayout(root, [*files, *folders], splits.get, make_split=_with_tables_in_folders)

@@ -23,7 +23,10 @@ from experiments.tasks.text_labels.reader import LABEL_COLUMN, TextReader
 class TableReader(TextReader[ClassifySettings]):
     sample = "tickets"
     reading_settings = ("kind", "text", "text_pair", "label", "id", "separator")
-    column_advice = "Name yours in task.text and task.label."
+    column_advice = (
+        "Pairs of texts also need task.text_pair=COLUMN, and scores need regression as task.kind.\n"
+        "With a 0/1 column for each label, list them all: task.kind=multilabel task.label=[COLUMN,COLUMN]"
+    )
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -33,14 +36,18 @@ class TableReader(TextReader[ClassifySettings]):
         first = (
             Column("text", parts, aliases=["text"]) if len(parts) == 1 else Column("text", ["text"], parts)
         )
-        second = [] if pair is None else [Column("pair", [pair], aliases=["text_pair"])]
+        second = (
+            [] if pair is None else [Column("pair", [pair], aliases=["text_pair"], setting="task.text_pair")]
+        )
         self.columns = [first._replace(setting="task.text"), *second]
         if isinstance(label, str):
             self.gold_columns = [Column("label", [label], setting="task.label", is_nested=True)]
         else:
-            self.gold_columns = [Column(f"{LABEL_COLUMN}{name}", [name]) for name in label]
+            self.gold_columns = [
+                Column(f"{LABEL_COLUMN}{name}", [name], setting="task.label") for name in label
+            ]
         if settings.id:
-            self.id_column = Column("id", [settings.id])
+            self.id_column = Column("id", [settings.id], setting="task.id")
 
     @property
     def label_kind(self) -> str:

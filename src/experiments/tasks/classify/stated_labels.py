@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import yaml
 
 from experiments.config.schema import DataConfig
 from experiments.core import storage
+from experiments.core.console import log
 from experiments.core.errors import UserError, listing
 from experiments.readers import tables, text
 from experiments.readers.columns import WantedColumns
 from experiments.tasks.text_labels.labels import MAX_CLASSES, Labels, label_key
 
-NO_CLASS_LINES = ("# ", "```")  # a comment, and the fence around a pasted list
+COMMENT, FENCE = "# ", "```"  # the second stands around a pasted list
 COLUMNS = WantedColumns(
     {"name": ["name", "label", "class", "category"]},
     {"description": ["description"]},
@@ -22,9 +23,11 @@ COLUMNS = WantedColumns(
 )
 
 
-def read(stated: str | Sequence[str], kind: str, data: DataConfig) -> Labels:
+def read(stated: str | Sequence[str], kind: str, data: DataConfig, used: Iterable[str] = ()) -> Labels:
+    """`used` has the labels of the training rows."""
     if isinstance(stated, str):
-        rows = [row for row in _rows(stated, data) if not row[0].startswith(NO_CLASS_LINES)]
+        rows = [row for row in _rows(stated, data) if not row[0].startswith(FENCE)]
+        rows = _without_comments(rows, stated, set(map(label_key, used)))
     else:
         rows = [(name, "") for name in stated]
     named = [(" ".join(name.split()), description.strip()) for name, description in rows if name.strip()]
@@ -35,6 +38,22 @@ def read(stated: str | Sequence[str], kind: str, data: DataConfig) -> Labels:
     return Labels(kind, [name for name, _ in named], descriptions=dict(named))
 
 
+def _without_comments(rows: list[tuple[str, str]], path: str, used: set[str]) -> list[tuple[str, str]]:
+    """`# of seats` is a comment only in a file of lines, and if nothing shows it to be a class."""
+    has_descriptions = any(description.strip() for _, description in rows)
+    if not (
+        text.suffix(path) in (".txt", "") or (text.suffix(path) in tables.DELIMITED and has_descriptions)
+    ):
+        return rows
+    bare = [name for name, description in rows if not description.strip() and label_key(name) not in used]
+    if comments := [name for name in bare if name.startswith(COMMENT)]:
+        log.warning(
+            f"{path}: {listing(map(str.strip, comments))} is taken for a comment. If it is a class, "
+            "give it a description, which a .txt file has after a tab."
+        )
+    return [row for row in rows if row[0] not in comments]
+
+
 def _rows(path: str, data: DataConfig) -> list[tuple[str, str]]:
     if not storage.exists(path):
         raise UserError(f"task.labels: there is no file {path}. A list is written as task.labels=[a,b].")
@@ -43,7 +62,7 @@ def _rows(path: str, data: DataConfig) -> list[tuple[str, str]]:
         return [(name, description) for name, _, description in parts]
     if text.suffix(path) in (".yaml", ".yml", ".json") and (rows := _of_document(path, data)):
         return rows
-    plain = dataclasses.replace(data, columns=None, delimiter=None, sheet=None)
+    plain = dataclasses.replace(data, columns=None, delimiter=None, sheet=None, rows=None)
     return [
         (str(cells["name"]), str(cells.get("description", "")))
         for _, cells, _ in tables.read(path, COLUMNS, plain)

@@ -70,13 +70,13 @@ class Classify(TextClassification[ClassifySettings]):
         labels = _labels_of(head_of(run), by_number=not (self.trained or train))
         if self.settings.no_class and not labels.no_class:
             raise UserError(f"{run.path} was trained without task.no_class. Add it to like={run.path}.")
-        descriptions = self._named_labels().descriptions if self.settings.labels and train else {}
+        descriptions = self._named_labels(train).descriptions if self.settings.labels and train else {}
         return dataclasses.replace(labels, descriptions=descriptions)
 
     def _new_labels(self, splits: Mapping[str, Split]) -> Labels:
         train = splits.get("train")
         if self.settings.labels and train:
-            labels = self._checked_against_rows(self._named_labels(), train)
+            labels = self._checked_against_rows(self._named_labels(train), train)
         elif implied := self._implied_labels(next(iter(splits.values()), None)):
             labels = self._scaled(implied, train) if implied.kind == "regression" else implied
         else:
@@ -92,8 +92,9 @@ class Classify(TextClassification[ClassifySettings]):
             return dataclasses.replace(labels, no_class=labels.names[index])
         return dataclasses.replace(labels, names=[*labels.names, none], no_class=none)
 
-    def _named_labels(self) -> Labels:
-        return stated_labels.read(self.settings.labels or (), self.settings.kind, self.config.data)
+    def _named_labels(self, train: Split) -> Labels:
+        settings, used = self.settings, set(self._spellings(train))
+        return stated_labels.read(settings.labels or (), settings.kind, self.config.data, used)
 
     def _checked_against_rows(self, labels: Labels, train: Split) -> Labels:
         none = label_key(self.settings.no_class or "")

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from experiments.core.errors import UserError, setting
-from experiments.readers import text
-from experiments.tasks.ner.tags import standard
+from experiments.core.errors import UserError
+from experiments.readers import overview, text
+from experiments.readers.columns import by_header
+from experiments.tasks.ner.tags import TAG, standard
 
 SUFFIXES = (".conll", ".conllu", ".conll03", ".iob", ".iob2", ".bio", ".bioes")
 SAMPLED_LINES = 200
@@ -21,16 +22,27 @@ class Sentence(NamedTuple):
     tags: list[str] | None
 
 
-def _fields(line: str) -> list[str]:
-    """Only tabs and plain spaces separate them: a word may be another kind of space."""
+def _fields(line: str, width: int = 0) -> list[str]:
+    """Only tabs and plain spaces separate them: a word may be another kind of space.
+
+    A tag that ends a line of `width` fields may have spaces in its type, as Label Studio writes it.
+    """
     line = line.rstrip(" \t\r\n")
-    return [field.strip(" ") for field in line.split("\t")] if "\t" in line else re.findall("[^ ]+", line)
+    if "\t" in line:
+        return [field.strip(" ") for field in line.split("\t")]
+    fields = re.findall("[^ ]+", line)
+    last = fields[width - 1 :] if 1 < width < len(fields) and not line.startswith("# ") else []
+    is_one_tag = last and last[0] != "O" and TAG.fullmatch(last[0]) and not any(map(_is_tag, last[1:]))
+    return [*fields[: width - 1], " ".join(last)] if is_one_tag else fields
 
 
 def _top(path: str, encoding: str) -> list[list[str]]:
     """The fields of the first lines that cannot be comments."""
     lines = (line for line in text.lines(path, encoding) if not line.startswith(("#", "-DOCSTART-")))
-    return [_fields(line) if line.strip() else [] for line in itertools.islice(lines, SAMPLED_LINES)]
+    top = list(itertools.islice(lines, SAMPLED_LINES))
+    widths = Counter(len(fields) for fields in map(_fields, top) if fields and _is_tag(fields[-1]))
+    width = max(widths, key=widths.__getitem__, default=0)
+    return [_fields(line, width) if line.strip() else [] for line in top]
 
 
 def _is_tag(cell: str) -> bool:
@@ -65,17 +77,14 @@ def _layout(path: str, encoding: str, columns: Sequence[str] | None) -> tuple[in
     is_numbered = width > 2 and all(map(str.isdigit, cells[0])) and set(firsts) <= {"0", "1"}
     word_at = next((at for at in range(is_numbered, width) if at not in tagged), 0)
     tag_at = tagged[0 if is_numbered else -1] if tagged else width - 1
-    likeliest = [{word_at: "tokens", tag_at: "tags"}.get(at, f"column_{at + 1}") for at in range(width)]
-    remedy = f"They seem to be {setting('data.columns', likeliest)}"
-    if columns:
-        if width != len(columns) or "tokens" not in columns:
-            raise UserError(
-                f"{path} has {width} columns. data.columns must name them all, "
-                f"with tokens and tags among them. {remedy}"
-            )
+    if columns and width == len(columns) and "tokens" in columns:
         return width, columns.index("tokens"), columns.index("tags") if "tags" in columns else tag_at
-    if is_numbered and len(tagged) > 1:
-        raise UserError(f"{path} has {len(tagged)} columns of tags. Say which column is which. {remedy}")
+    if columns or (is_numbered and len(tagged) > 1):
+        cause = f"{width} columns" if columns else f"{len(tagged)} columns of tags"
+        rows = (_fields(line, width) for line in text.lines(path, encoding) if not line.startswith("#"))
+        sample = overview.Sample(by_header((), fields) for fields in rows if len(fields) == width)
+        remedy = overview.names_in_order(width, ["tokens", "tags"])
+        raise UserError(f"{path} has {cause}. {sample}\nName them all {remedy}")
     return width, word_at, tag_at
 
 
@@ -87,7 +96,7 @@ def read(
     check = tag_of if width > 1 else None
     first, words, tags = 0, list[str](), list[str]()
     for number, line in enumerate(itertools.chain(text.lines(path, encoding), [""]), 1):
-        fields = _fields(line)
+        fields = _fields(line, width)
         if not line.strip() or "-DOCSTART-" in fields[: word_at + 1]:
             if words:
                 yield Sentence(first, words, tags if check else None)

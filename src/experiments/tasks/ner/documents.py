@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from experiments.core.errors import UserError
-from experiments.core.json_values import Json
+from experiments.core.json_values import Json, JsonObject
 from experiments.readers.offsets import PLAIN, MarkedSpan, placed
 from experiments.tasks.ner import tags as tagging
 from experiments.tasks.ner import words
@@ -14,6 +14,7 @@ from experiments.tasks.ner import words
 OVERLAPPING = "marked with overlapping spans, of which the longest is kept"
 CUTTING = "marked with a span that cuts a word, and is widened to it"
 SEVERAL_TYPES = "marked with several types on one span, of which the first is kept"
+OFFSET_ENDINGS = ("", "_offset", "_char", "_idx")
 
 
 class MarkedEntity(NamedTuple):
@@ -67,6 +68,8 @@ def of_text(
             raise UserError(
                 f"{where}: the span from {span.start} to {span.end} {cause}. "
                 "If the text was edited after it was annotated, use it as it was."
+                + " If an end is that of a span's last character, add data.offsets=inclusive"
+                * (span.start == span.end)
             )
         first = bisect.bisect_right(ends, place[0])
         after = bisect.bisect_left(starts, place[1])
@@ -100,6 +103,25 @@ def as_prose(document: Document) -> Document:
     return of_text(document.id, text, entities, document.where)
 
 
+def spans_in(marked: JsonObject) -> list[Json]:
+    """An object is one span, or has spans by their type.
+
+    That is `{"PER": [[0, 3]]}`, or CLUENER's `{"PER": {"Ann": [[0, 2]]}}`.
+    """
+    by_type = {kind: own if isinstance(own, dict) else {None: own} for kind, own in marked.items()}
+    groups = [(kind, quoted, places) for kind in by_type for quoted, places in by_type[kind].items()]
+    if not all(
+        isinstance(places, list) and all(isinstance(at, list | tuple) and len(at) == 2 for at in places)
+        for *_, places in groups
+    ):
+        return [marked]
+    return [
+        {"start": start, "end": end, "type": kind, "text": quoted}
+        for kind, quoted, places in groups
+        for start, end in places
+    ]
+
+
 def entity_of(marked: Json, where: str) -> MarkedEntity:
     """doccano and spaCy write `[start, end, type]` or `start_offset`.
 
@@ -107,14 +129,17 @@ def entity_of(marked: Json, where: str) -> MarkedEntity:
     """
     try:
         if isinstance(marked, dict):
-            start, end = (
-                marked[key] if key in marked else marked[f"{key}_offset"] for key in ("start", "end")
-            )
-            kinds = next(marked[key] for key in ("labels", "label", "type") if key in marked)
+            start, end = [
+                next(marked[key + ending] for ending in OFFSET_ENDINGS if key + ending in marked)
+                for key in ("start", "end")
+            ]
+            kinds = next(marked[key] for key in ("labels", "label", "type", "entity") if key in marked)
         else:
             start, end, kinds = marked
         types = [str(each).strip() for each in (kinds if isinstance(kinds, list) else [kinds])]
         quoted = marked.get("text") if isinstance(marked, dict) else None
+        if isinstance(marked, dict) and {"start_idx", "type"} <= marked.keys():  # as in CMeEE
+            quoted = quoted or marked.get("entity")
         if types and all(types):
             return MarkedEntity(
                 MarkedSpan(

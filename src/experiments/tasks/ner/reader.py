@@ -24,12 +24,14 @@ TAG_COLUMNS = ("tags", "ner_tags", "labels", "label", "entities", "spans", "ents
 class NerReader(Reader[NerSettings, Document]):
     sample = "ner"
     reading_settings = ("tokens", "tags", "text", "tag_names", "bare_tags", "sentence")
-    column_advice = "Name yours in task.tokens or task.text, and in task.tags."
+    column_advice = "A text may be raw or a list of words. Its tags may be spans, or one for each word."
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._tag_headers = [self.settings.tags] if self.settings.tags else TAG_COLUMNS
-        self.columns = [Column("text", [self.settings.text or "text"], may_be_words=True)]
+        self.columns = [
+            Column("text", [self.settings.text or "text"], may_be_words=True, setting="task.text")
+        ]
         self.gold_columns = [Column("tags", self._tag_headers, setting="task.tags", is_nested=True)]
 
     def file_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
@@ -92,7 +94,11 @@ class NerReader(Reader[NerSettings, Document]):
             optional={"tokens": tokens, "text": raw, **wanted.optional},
             nested=["input", "tokens", "text", *wanted.nested],
             verbatim=["input", "text"],
-            keys={"input": "task.text", **wanted.keys},
+            keys={
+                "input": "task.tokens" if settings.tokens else "task.text",
+                "sentence": "task.sentence",
+                **wanted.keys,
+            },
         )
 
     def tags_of(self, path: str) -> Callable[[str, str], str]:
@@ -104,7 +110,7 @@ class NerReader(Reader[NerSettings, Document]):
                 if not names or int(tag) >= len(names):
                     raise UserError(
                         f"{where}: the tag {tag} is a number. Say what each number stands for, in order, "
-                        "as in task.tag_names=[O,B-PER,I-PER]."
+                        "as the data set's description does: task.tag_names=[TAG,TAG,...]"
                     )
                 tag = names[int(tag)]
             if self.settings.bare_tags and tag not in ("", "O"):

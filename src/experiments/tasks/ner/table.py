@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from experiments.config.schema import DataConfig
-from experiments.core.errors import UserError, setting
+from experiments.core.errors import UserError
 from experiments.datasets.examples import Skipped, Split
-from experiments.readers import literals, offsets, tables, verdicts
+from experiments.readers import literals, offsets, overview, tables, verdicts
 from experiments.readers.columns import WantedColumns
 from experiments.readers.tables import Row
 from experiments.tasks.ner import documents
@@ -53,7 +53,7 @@ class EntityTable:
             return [] if verdicts.is_annotated(row) else None
         listed = literals.parse(marks)
         if isinstance(listed, dict):
-            listed = listed.get("entities", [listed])
+            listed = listed["entities"] if "entities" in listed else documents.spans_in(listed)
         if listed is None or not all(isinstance(each, dict | list | tuple) for each in listed):
             return None
         return [documents.entity_of(each, row.where) for each in listed]
@@ -110,15 +110,8 @@ class EntityTable:
             or any(len(cell.split()) > 1 or cell[:2] in ('["', "['") for cell in cells)
         ):
             return
-        columns = {name: [(row.whole or {}).get(name, "") for row in rows] for name in rows[0].whole or ()}
-        used = [[row.cells.get(role, "") for row in rows] for role in ("input", "tags")]
-        others = [name for name in columns if [str(cell).strip() for cell in columns[name]] not in used]
-        if not others:
-            raise UserError(
-                f"{self.path} has a word on each row, and no column that says where a sentence ends."
-            )
-        likeliest = min(others, key=lambda name: len(list(itertools.groupby(filter(None, columns[name])))))
+        sample = overview.Sample(row.whole or {} for row in whole._rows())
         raise UserError(
-            f"{self.path} has a word on each row. Name the column that tells the sentences apart, "
-            f"which seems to be {setting('task.sentence', likeliest)}"
+            f"{self.path} has a word on each row. {sample}\n"
+            "Name the column that tells the sentences apart with task.sentence=COLUMN"
         )

@@ -171,6 +171,7 @@ class NqFeaturizer(Featurizer[Example]):
         slid = self._windows(query, marked, max_length)
         answer = annotation and _target(annotation, marked)
         warnings = ["truncated"] if unread or len(query) < len(question) else []
+        warnings += page.row.warnings if page.row else ()
         if unread and page.row:
             warnings.append(LEFT_UNREAD)
         if not (page.question and marked.candidates):

@@ -47,11 +47,10 @@ class _PageQuestions(questions.QuestionReader[NqSettings]):
     """A table has a context, of plain text, or a page, of HTML. Its rows may fill either."""
 
     columns = (QUESTION, *(Column(name, [name], is_optional=True, is_verbatim=True) for name in PAGE.headers))
-    column_advice = "A table of questions has the columns question, context or page, and answers."
 
 
 class NqReader(Reader[NqSettings, Example]):
-    columns = (QUESTION, PAGE)
+    columns, gold_columns = (QUESTION, PAGE), _PageQuestions.gold_columns
     sample = "nq"
     has_sources = True
     hub_set = HubSet(
@@ -73,8 +72,9 @@ class NqReader(Reader[NqSettings, Example]):
         return questions.layout(folder, files, lambda file: re.sub(r"\d+", "", file))
 
     def wanted_columns(self, split: Split) -> WantedColumns:
-        reader = _PageQuestions(self.config) if holds_own_pages(split) else super()
-        return reader.wanted_columns(split)
+        if holds_own_pages(split):
+            return _PageQuestions(self.config).wanted_columns(split)
+        return super().wanted_columns(split)
 
     def read(self, split: Split) -> Iterator[Example]:
         if holds_own_pages(split):

@@ -1,5 +1,6 @@
 """Questions from SQuAD's nested JSON, or from any table with a row for each."""
 
+import collections
 import dataclasses
 import functools
 import re
@@ -20,6 +21,7 @@ from experiments.readers.tables import Row
 NOWHERE = -1  # the start of an answer that is not where the file says
 ANYWHERE = -2  # that of one in a page, where the file does not say
 ANSWER_HEADERS = ("answers", "answer", "answer_text", "answers.text")
+AMBIGUOUS = "with an answer that has no offset and occurs more than once, of which the first is taken"
 
 Answers = list[tuple[str, int | None]]  # as the file has them
 
@@ -32,6 +34,7 @@ class Question(NamedTuple):
     where: str
     columns: Mapping[str, object] | None = None  # the whole row, where it is asked for
     is_html: bool = False  # of the context
+    warnings: Sequence[str] = ()
 
 
 class QuestionReader(Reader[S, Question]):
@@ -39,9 +42,11 @@ class QuestionReader(Reader[S, Question]):
     gold_columns = (
         Column("answers", ANSWER_HEADERS, is_optional=True, is_nested=True),
         Column("start", ["answer_start", "answers.answer_start"], is_optional=True, is_nested=True),
+        Column("detected", ["detected_answers"], is_optional=True, is_nested=True),
         Column("is_impossible", ["is_impossible"], is_optional=True),
     )
-    column_advice = "A table of questions has the columns question, context and answers."
+    id_column = Column("id", ["id", "qid"], is_optional=True)
+    column_advice = "If the answers are not in a column called answers or answer, add answers:COLUMN there."
 
     def file_rows(self, path: str, split: Split) -> Iterator[Row]:
         """Rows whose answers are located in their contexts. A test set's are read too."""
@@ -52,6 +57,13 @@ class QuestionReader(Reader[S, Question]):
         for row in parsed():
             context, answers = row.cells["context"], row.cells["answers"]
             locate = _located_in_html if row.cells["is_html"] else _located
+            if (
+                answers
+                and split.is_train
+                and answers[0][1] is None
+                and len(_occurrences(answers[0][0], context)) > 1
+            ):
+                row.cells["warnings"] = [AMBIGUOUS]
             row.cells["answers"] = answers and [locate(gold, at, context, counting) for gold, at in answers]
             if answers is None and row.cells["is_blank"] and has_answers():
                 row.cells["answers"] = []  # only a column that is blank throughout waits to be filled in
@@ -63,31 +75,49 @@ class QuestionReader(Reader[S, Question]):
     def example(self, row: Row) -> Question:
         where, cells, whole = row
         asked, answers, is_html = text.trimmed(cells["question"]), cells.get("answers"), cells.get("is_html")
-        return Question(str(cells["id"]), asked, cells["context"], answers, where, whole, bool(is_html))
+        return Question(
+            str(cells["id"]),
+            asked,
+            cells["context"],
+            answers,
+            where,
+            whole,
+            bool(is_html),
+            cells.get("warnings", ()),
+        )
 
 
 def layout(folder: str, files: Sequence[str], edition: Callable[[str], Hashable]) -> FolderLayout:
     """A file belongs to the split that the innermost part of its path names."""
 
     def split_of(file: str) -> str | None:
-        parts = reversed(file.removeprefix(folder).split("/"))
-        named = next(filter(None, map(split_files.splits_named_in, parts)), [])
-        return named[0] if len(named) == 1 else None
+        return split_files.split_named_in_path(file.removeprefix(folder))
 
     return FolderLayout(folder, files, split_of, all_alike, edition, without_test_labels)
 
 
 def _parsed(path: str, wanted: WantedColumns, split: Split, data: DataConfig) -> Iterator[Row]:
     """Rows with their text or HTML under `context`, and with their `Answers`."""
-    if text.suffix(path) in tables.JSON:
-        records = json_records.read(path, data.encoding, split.member)
-        flattened = (flat for record in records for flat in _flat(*record, path))
-        rows = tables.rows_of_records(flattened, wanted, path)
-    else:
-        rows = tables.read(path, wanted, data)
-    for row in rows:
+
+    def read(columns: WantedColumns) -> Iterator[Row]:
+        if text.suffix(path) not in tables.JSON:
+            return tables.read(path, columns, data)
+        records = json_records.read(path, data, split.member)
+        return tables.rows_of_records(
+            (flat for each in records for flat in _flat(*each, path)), columns, path
+        )
+
+    def require(role: str) -> None:
+        """Raises the message for a missing column, if no row has this optional one."""
+        required = {**wanted.required, role: wanted.optional[role]}
+        collections.deque(read(dataclasses.replace(wanted, required=required, advice="")), maxlen=0)
+
+    needs_answers = split.is_train and split.labelled
+    for row in read(wanted):
         where, cells, _ = row
+        needs_answers &= cells.keys().isdisjoint(("answers", "detected", "is_impossible"))
         if cells.keys().isdisjoint(("context", "page")):
+            require("context")
             raise UserError(f"{where}: there is no column context, for text, or page, for HTML.")
         # Beside a context, a column `page` is likelier to hold a number.
         cells["is_html"] = bool(cells.get("page") and not cells.get("context"))
@@ -98,7 +128,12 @@ def _parsed(path: str, wanted: WantedColumns, split: Split, data: DataConfig) ->
                 f"{where}: the question or its context is a list. Join its parts into one string."
             )
         cells["answers"] = _answers(cells, cells["context"], where, split.is_test)
+        if detected := _detected(str(cells.get("detected", "")), cells["context"], where):
+            texts = {answer for answer, _ in detected}
+            cells["answers"] = detected + [gold for gold in cells["answers"] or () if gold[0] not in texts]
         yield row
+    if needs_answers and "answers" in wanted.optional:
+        require("answers")
 
 
 def _marked(row: Row) -> offsets.Marked:
@@ -114,12 +149,17 @@ def _located_in_html(answer: str, start: int | None, page: str, counting: str) -
     return answer, place[0] if place else NOWHERE
 
 
+def _occurrences(answer: str, context: str) -> list[tuple[int, int]]:
+    """As whole words, if there are any such."""
+    pattern = r"\s+".join(map(re.escape, answer.split()))
+    matches = list(re.finditer(rf"(?<!\w){pattern}(?!\w)", context)) or re.finditer(pattern, context)
+    return [match.span() for match in matches]
+
+
 def _located(answer: str, start: int | None, context: str, counting: str) -> tuple[str, int]:
     """Only an answer that comes without an offset is searched for."""
     if start is None or start < 0:
-        pattern = r"\s+".join(map(re.escape, answer.split()))
-        words = re.search(rf"(?<!\w){pattern}(?!\w)", context) or re.search(pattern, context)
-        place = words.span() if words else None
+        place = next(iter(_occurrences(answer, context)), None)
     else:
         place = offsets.placed(context, MarkedSpan(start, None, answer), counting)
     return (context[place[0] : place[1]], place[0]) if place else (answer, NOWHERE)
@@ -129,6 +169,8 @@ def _flat(where: str, record: JsonObject, path: str) -> Iterator[tuple[str, Json
     """An article has `paragraphs`, and a paragraph has a `context` and its `qas`."""
     if not isinstance(record, dict):
         raise UserError(f"{where}: each record must be a JSON object, with a key for each column.")
+    if record.keys() == {"header"}:  # the first line of MRQA's files
+        return
     key = next((key for key in ("paragraphs", "qas") if key in record), None)
     if key is None:
         yield (f"{where}, question {record['id']}" if "id" in record else where), record
@@ -168,6 +210,33 @@ def _answers(cells: dict[str, tables.Cell], context: str, where: str, is_test: b
             f"{where}: cannot read the answers {cell[:60]}. "
             "Each needs a text and a whole number as its answer_start."
         ) from error
+
+
+def _detected(cell: str, context: str, where: str) -> Answers:
+    """MRQA's `detected_answers`, each at its first span. An end is that of the last character.
+
+    The Hub has an object of lists wherever the original has a list of objects.
+    """
+
+    def items(value: Json) -> list[Json]:
+        if not isinstance(value, dict):
+            return list(value or ())
+        return [dict(zip(value, each, strict=True)) for each in zip(*value.values(), strict=True)]
+
+    answers: Answers = []
+    try:
+        for answer in items(literals.parse(cell)):
+            for span in items(answer["char_spans"])[:1]:
+                start, last = map(int, (span["start"], span["end"]) if isinstance(span, dict) else span)
+                # The answer's own text may have lost its letter case, its punctuation or its spaces.
+                spellings = [str(answer["text"]), context[start : last + 1]]
+                is_there = len({re.sub(r"\W", "", each.casefold()) for each in spellings}) == 1
+                answers.append((spellings[is_there], start))
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{where}: cannot read detected_answers. Each needs a text and char_spans."
+        ) from error
+    return answers
 
 
 def _as_list(value: Json) -> list[Json]:

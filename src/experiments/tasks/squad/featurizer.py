@@ -54,7 +54,7 @@ class SquadFeaturizer(Featurizer[Question]):
                 metadata={**metadata, "windows": slid, **gold},
                 length=slid[0].offset + len(document) + 1,
                 labelled=bool(gold),
-                warnings=[warning for warning, applies in warnings.items() if applies],
+                warnings=[*(warning for warning, applies in warnings.items() if applies), *question.warnings],
                 token_counts=tokenizer.count_tokens(query + document),
             )
 

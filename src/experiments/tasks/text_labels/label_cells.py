@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from experiments.core.errors import UserError, listing, setting
 from experiments.readers import fasttext, literals
-from experiments.readers.tables import Cell
+from experiments.readers.tables import NESTED_ADVICE, Cell
 
 _BITS = {
     **dict.fromkeys(("1", "1.", "1.0", "1,0", "1.00", "true", "yes", "y", "x"), True),
@@ -27,7 +27,7 @@ def listed(cell: Cell, where: str) -> list[str] | None:
     if not isinstance(value, list) or not all(isinstance(item, str | int | float) for item in value):
         raise UserError(
             f"{where}: the label {str(cell)[:60]} is not a plain list of names. "
-            "Is task.label the right column?"
+            f"Is task.label the right column? {NESTED_ADVICE}"
         )
     return [str(item).strip() for item in value if str(item).strip()]
 

@@ -1,20 +1,23 @@
 """Parallel text: a file for each language, or one table."""
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from experiments.config.schema import DataConfig
-from experiments.core import storage
-from experiments.core.errors import UserError
+from experiments.core import column_maps, storage
+from experiments.core.errors import UserError, setting
 from experiments.datasets.examples import Split
-from experiments.datasets.finder import FolderLayout, all_alike, paths_in
-from experiments.readers import delimited, tables, text
-from experiments.readers.columns import WantedColumns
+from experiments.datasets.finder import FolderLayout, all_alike, may_be_data, paths_in
+from experiments.readers import delimited, overview, parallel, tables, text
+from experiments.readers.columns import WantedColumns, by_header
 from experiments.readers.tables import Row
 
-_STEMS = {"train": "train", "eval": "val|valid|validation|dev|eval", "test": "test.*|newstest.*"}
+_STEMS = {
+    "train": "train",
+    "eval": "val|valid|validation|dev|devel|development|eval",
+    "test": "test.*|newstest.*",
+}
 _SHARD_NUMBER = r"[-_]?\d+([-_]of[-_]\d+)?(?=\.)"
 
 
@@ -23,11 +26,6 @@ class Pair(NamedTuple):
     target: str | None
     where: str
     columns: Mapping[str, object] | None = None  # the whole row, if it is a table's
-
-
-def lines(path: str, encoding: str) -> Iterator[str]:
-    """Only a line feed ends a line: real corpora hold carriage returns and U+0085 inside sentences."""
-    return (line.removesuffix("\n").removesuffix("\r") for line in text.lines(path, encoding, newline="\n"))
 
 
 def _ending(path: str) -> str:
@@ -56,6 +54,11 @@ def layout(folder: str, languages: tuple[str, str]) -> FolderLayout:
     for split, pattern in _STEMS.items():
         matching = sorted({stem for stem in stems.values() if re.fullmatch(pattern, stem, re.IGNORECASE)})
         splits |= {stem: f"{split}_{stem}" if number else split for number, stem in enumerate(matching)}
+    other_tables = [
+        file for file in storage.files_under(folder) if _is_other_table(file) and may_be_data(file)
+    ]
+    if not splits and (of_tables := FolderLayout(folder, other_tables)).files_by_split():
+        return of_tables
     return FolderLayout(
         folder,
         paths,
@@ -63,7 +66,7 @@ def layout(folder: str, languages: tuple[str, str]) -> FolderLayout:
         lambda path: _ending(path) == "tsv",
         all_alike,
         make_split,
-        f"holds neither train.{source} and train.{target}, nor train.tsv. "
+        f"holds neither train.{source} and train.{target}, nor a table such as train.tsv. "
         "Check task.source_lang and task.target_lang.",
     )
 
@@ -84,7 +87,11 @@ def file_rows(
     """A file of targets has none of its own: it is read with its file of sources."""
     partners = {file: _partner(file, languages) for file in split.files if _ending(file) == languages[0]}
     if partners.get(path) in split.files:
-        return _aligned(path, partners[path], data.encoding)
+        sides = [path, partners[path]]
+        pairs = enumerate(parallel.joined(sides, [parallel.lines(side, data.encoding) for side in sides]), 1)
+        return (
+            Row(f"{path}, line {n}", {"source": source, "target": target}) for n, (source, target) in pairs
+        )
     if path in partners.values():
         return iter(())
     if _is_tab_separated(path, data):
@@ -93,15 +100,26 @@ def file_rows(
         return tables.read(path, wanted, data, split.member)
     if split.is_test and _ending(path) != languages[1]:
         return one_side(path, "source", data.encoding)
+    if "\t" in next(parallel.lines(path, data.encoding), "") and _ending(path) in ("txt", "tab"):
+        raise _unnamed_columns(f"{path}: which columns are the two sides?", path, data)
+    files = setting("data.train", column_maps.spell({"source": "FILE", "target": "FILE"}))
     raise UserError(
         f"{path} has no partner. Pass NAME.{languages[0]} with NAME.{languages[1]} beside it, "
-        "and check task.source_lang and task.target_lang. If it is a table with tabs between its "
-        "columns, name them all in order, as in data.columns=[source,target,credit]."
+        f"and check task.source_lang and task.target_lang. Or name both files: {files}"
+    )
+
+
+def _unnamed_columns(cause: str, path: str, data: DataConfig) -> UserError:
+    sample = overview.Sample(by_header((), line.split("\t")) for line in parallel.lines(path, data.encoding))
+    fields = setting("data.fields", column_maps.spell({"source": "COLUMN", "target": "COLUMN"}))
+    return UserError(
+        f"{cause} {sample}\nIf the first line is a header, name two of its columns with {fields}\n"
+        f"If not, name them all {overview.names_in_order(len(sample.columns()), ['source', 'target'])}"
     )
 
 
 def _is_tab_separated(path: str, data: DataConfig) -> bool:
-    return _ending(path) == "tsv" or bool(data.columns and _ending(path) in ("txt", "tab"))
+    return _ending(path) == "tsv" or bool((data.columns or data.fields) and _ending(path) in ("txt", "tab"))
 
 
 def _is_other_table(path: str) -> bool:
@@ -114,20 +132,8 @@ def is_lone_text(files: Sequence[str], languages: tuple[str, str], data: DataCon
 
 
 def one_side(path: str, side: str, encoding: str) -> Iterator[Row]:
-    for number, line in enumerate(lines(path, encoding), 1):
+    for number, line in enumerate(parallel.lines(path, encoding), 1):
         yield Row(f"{path}, line {number}", {"source": "", side: line})
-
-
-def _aligned(sources: str, targets: str, encoding: str) -> Iterator[Row]:
-    both = itertools.zip_longest(lines(sources, encoding), lines(targets, encoding))
-    for number, (source, target) in enumerate(both, 1):
-        if source is None or target is None:
-            counts = [sum(1 for _ in lines(path, encoding)) for path in (sources, targets)]
-            raise UserError(
-                f"{sources} has {counts[0]:,} lines and {targets} has {counts[1]:,}. "
-                "They must match line for line."
-            )
-        yield Row(f"{sources}, line {number}", {"source": source, "target": target})
 
 
 def _tab_separated(path: str, wanted: WantedColumns, data: DataConfig, is_test: bool) -> Iterator[Row]:
@@ -136,24 +142,24 @@ def _tab_separated(path: str, wanted: WantedColumns, data: DataConfig, is_test: 
     A first line that names both sides is a header.
     """
     headers = {**wanted.required, **wanted.optional}
-    columns = WantedColumns({side: headers[side] for side in ("source", "target")}, advice=wanted.advice)
-    header = data.columns or ("source", "target")
+    columns = WantedColumns({side: headers[side] for side in ("source", "target")})
+    header = data.columns or (headers["source"][0], headers["target"][0])
     delimited.check_given_columns(header, columns)
     places = columns.positions(header, "data.columns")
-    for number, line in enumerate(lines(path, data.encoding), 1):
+    for number, line in enumerate(parallel.lines(path, data.encoding), 1):
         cells, where = [_unquoted(cell) for cell in line.split("\t")], f"{path}, line {number}"
         if number == 1 and not columns.missing_from(cells):
             header, places = tuple(cells), columns.positions(cells, where)
+        elif number == 1 and data.fields and not (data.columns or is_test):
+            raise delimited.not_found(path, wanted, data.encoding)
         elif len(cells) == len(header):
             sides = {side: cells[place] for side, place in places.items()}
             yield Row(where, sides, dict(zip(header, cells, strict=True)))
         elif not line.strip() or (is_test and len(cells) == 1):
             yield Row(where, {"source": line.strip()})
         else:
-            raise UserError(
-                f"{where}: {len(cells)} column(s), where {len(header)} are expected, with tabs between. "
-                "If the file has others, name them all in order, as in data.columns=[source,target,credit]."
-            )
+            cause = f"{where}: {len(cells)} column(s), where {len(header)} are expected, with tabs between."
+            raise _unnamed_columns(cause, path, data) if number == 1 else UserError(cause)
 
 
 def _unquoted(cell: str) -> str:

@@ -21,9 +21,12 @@ class PairReader(Reader[TranslateSettings, Pair]):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         source, target = self.settings.languages
-        self.columns = [Column("source", ["source", source], aliases=["text"])]
-        self.gold_columns = [Column("target", ["target", target])]
-        self.column_advice = f"The two sides are called source and target, or {source} and {target}."
+        self.columns = [Column("source", ["source", source, f"translation.{source}"], aliases=["text"])]
+        self.gold_columns = [Column("target", ["target", target, f"translation.{target}"])]
+        self.column_advice = (
+            f"Columns are also found by their languages, now {source} and {target}. "
+            "Set yours with task.source_lang=CODE task.target_lang=CODE"
+        )
 
     def folder_layout(self, folder: str) -> FolderLayout:
         return corpus.layout(folder, self.settings.languages)

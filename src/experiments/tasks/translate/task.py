@@ -11,9 +11,10 @@ from experiments.core import fingerprints, source_code
 from experiments.core.errors import UserError
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.examples import Split
+from experiments.readers import parallel
 from experiments.runs.folder import Run
 from experiments.tasks.protocols import FittedTask, Model, ModelBuilder, Scores, Serving, Task
-from experiments.tasks.translate import corpus, vocabulary
+from experiments.tasks.translate import vocabulary
 from experiments.tasks.translate.featurizer import PairFeaturizer
 from experiments.tasks.translate.reader import PairReader, ReferenceReader
 from experiments.tasks.translate.review import review
@@ -96,7 +97,7 @@ class Translate(Task[TranslateSettings]):
 
     def score_file(self, path: str, gold: Split) -> Scores:
         references = [pair.target or "" for pair in Dataset(ReferenceReader(self.config)).examples(gold)]
-        translations = list(corpus.lines(path, self.config.data.encoding))
+        translations = list(parallel.lines(path, self.config.data.encoding))
         count = len(references) if any(references) else 0
         if count != len(translations) or not count:
             raise UserError(
