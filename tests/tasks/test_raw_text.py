@@ -26,7 +26,13 @@ def split(text, splitting):
         ),
         ('"@mira_h: see http://t.co/x1 #rain!"', '" @mira_h : see http://t.co/x1 #rain ! "'),
         ("Bob,Ann😀met 在东京", "Bob , Ann 😀 met 在 东 京"),
-        ("Acme Corp. 's (odd) words are given .", "Acme Corp. 's (odd) words are given ."),
+        ("Acme Corp. 's ( odd ) words :-) cost $5 .", "Acme Corp. 's ( odd ) words :-) cost $5 ."),
+        ("Wow ! I met Anna (from Paris).", "Wow ! I met Anna ( from Paris ) ."),
+        ("Wow ! I met Anna*Bob", "Wow ! I met Anna * Bob"),
+        ("I met Anna (from Paris) !", "I met Anna ( from Paris ) !"),
+        ("Il a vu «Paris». Et toi ?", "Il a vu « Paris » . Et toi ?"),
+        ("Is Anna's here ?", "Is Anna 's here ?"),
+        ("Acme 's in Rome: why ?", "Acme 's in Rome : why ?"),
     ],
 )
 def test_the_usual_words(text, expected):

@@ -25,9 +25,13 @@ def from_csv(cell: str) -> str:
 
 
 def csv_text(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
+    def line(row: Sequence[object]) -> str:
+        text = io.StringIO()
+        # The writer quotes only the line breaks that its own line ending has, and by default that has both.
+        csv.writer(text, delimiter=delimiter).writerow(map(_inert, row))
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, rows))
 
 
 def markdown_text(text: str) -> str:

@@ -23,6 +23,12 @@ _LETTERS = regex.compile(rf"(?!{UNSPACED})[^\W_]")
 _USUALLY_WHOLE = regex.compile(r"[a0](?:[-./:_@&+=?%~#'’]|://|\?|/#)[a0]|0,0|[@#][a0]")
 _CLITIC = regex.compile(r"(?i)['’](?:s|re|ve|m|ll|d)")
 _ABBREVIATION = regex.compile(r"(?:\p{L}\.){2,}|\p{Lu}\.|(?:Mrs?|Ms|Dr|St|Jr|Sr|Prof|Inc|Corp|Co|Ltd)\.")
+_SPACED_END = regex.compile(r"(?r)\s[.!?][^\w]*\Z")
+# In a run of characters without a space: a mark before a word, after it or between two, or unspaced script.
+_ATTACHED = regex.compile(
+    r"""^[\p{Ps}\p{Pi}"'¿¡]+\w\w\w|^[\p{Ps}\p{Pi}"¿¡]+\w|\w[\p{Pe}\p{Pf}".,!?;:…]\W*$|\w\w['’][sS]$"""
+    rf"|\w[,;!?—(]\p{{L}}|{UNSPACED}{{5}}"
+)
 CLITIC = "clitic"
 INTO_ATOMS: JsonObject = {"atoms": True}  # for a tagger that was trained on spans in raw text
 
@@ -96,16 +102,24 @@ def split(text: str, splitting: JsonObject) -> Offsets:
             chunks[-1].append((start, end))
         else:
             chunks.append([(start, end)])
-    # A text with spaces before its full stops and commas has been cut into words already.
-    if regex.search(r"\s[.,!?](?:\s|$)", text) and not regex.search(rf"\p{{L}},\s|{UNSPACED}{{5}}", text):
+    if _is_cut_already(text):
         return [(chunk[0][0], chunk[-1][1]) for chunk in chunks]
     return [word for chunk in chunks for word in _words_in(text, chunk, splitting.get("whole", {}))]
+
+
+def _is_cut_already(text: str) -> bool:
+    """Whether its last mark stands apart, and no word has the punctuation that prose attaches to words."""
+    return bool(_SPACED_END.search(text)) and not any(
+        _ATTACHED.search(chunk) and not _ABBREVIATION.fullmatch(chunk) for chunk in text.split()
+    )
 
 
 def _words_in(text: str, chunk: Offsets, rules: JsonObject) -> Offsets:
     """For atoms that have no space between them."""
     if len(chunk) == 1:
         return chunk
+    if _CLITIC.fullmatch(text, chunk[0][0], chunk[-1][1]):
+        return [(chunk[0][0], chunk[-1][1])]
     parts = [text[start:end] for start, end in chunk]
     core = max((index for index, part in enumerate(parts) if _LETTERS.match(part)), default=len(parts))
     # A repeated mark, such as an ellipsis, is one word.
