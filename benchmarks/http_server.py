@@ -14,6 +14,7 @@ import time
 from contextlib import contextmanager
 
 CLIENTS = 32
+REQUEST = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s"
 BAD_BODIES = (b"{", b'{"inputs": 7}', b'{"inputs": {"body": "a"}}')
 
 
@@ -59,7 +60,7 @@ def load(port, bodies, clients, check=lambda *_: None):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for number, body in numbered:
             began = time.perf_counter()
-            writer.write(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            writer.write(REQUEST % (len(body), body))
             head = await reader.readuntil(b"\r\n\r\n")
             answer = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
             seconds.append(time.perf_counter() - began)

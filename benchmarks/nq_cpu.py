@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import experiments
+from experiments.features.tally import Tally
 from experiments.tasks.qa import text_marks
 
 from commands import DATA, OUTPUTS, evaluate
@@ -120,7 +121,7 @@ def time_on_real_pages(run, *overrides):
         started = time.perf_counter()
         [
             output.prediction(predictor.fitted.scorer)
-            for output in predictor.engine.outputs_for(examples, False)
+            for output in predictor.engine.outputs_for(examples, Tally())
         ]
         seconds.append(time.perf_counter() - started)
     return min(seconds)

@@ -34,6 +34,7 @@ confirm: false # mode=clean removes nothing without it
 count: null # the rows that mode=suggest picks; null: 100
 host: null # of mode=serve; null: 127.0.0.1
 port: null # null: 8000
+allowed_hosts: null # further names of the server, such as [models.example.com]
 tag: null # a label that makes this a different run
 fresh: false # start anew although this run exists
 

@@ -1,10 +1,17 @@
-"""A server in a process of its own, through the real command."""
+"""A server through the real command, or around a function that stands in for the model."""
 
 import json
 import re
+import socket
+import threading
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
+
+import uvicorn
+
+from experiments.serving import inference_api, routes
+from experiments.serving.server import Server
 
 from support import finish, start_command
 
@@ -23,6 +30,20 @@ def served(folder, *more, **options):
         assert "Traceback" not in finish(process).stderr
     finally:
         process.kill()
+
+
+@contextmanager
+def serving(predict, dialect=inference_api.PLAIN, page=""):
+    """The address and the server, which runs in a thread."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = Server(uvicorn.Config(routes.application(predict, dialect, page), log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/", server
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def post(address, body):

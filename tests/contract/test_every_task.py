@@ -93,9 +93,6 @@ def test_the_promise_is_kept(subject_of, task, promise):
 
 
 @pytest.mark.heavy
-@pytest.mark.xfail(
-    reason="int8 scales its activations by the whole batch", raises=AssertionError, strict=True
-)
 def test_a_model_that_is_wide_enough_to_be_quantized_ignores_a_rows_neighbours(helper, tmp_path):
     command = ["task=demo", f"model.source={write_toy_bert(tmp_path / 'wide', layers=1, hidden=64)}"]
     PROMISES["export_onnx_int8"](Subject(command, None, tmp_path, helper))

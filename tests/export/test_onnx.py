@@ -157,5 +157,6 @@ def test_the_folder_and_its_card_suit_their_readers(trained, tmp_path):
     scores = {score.metric_type: score.metric_value for score in card.data.eval_results}
     assert scores["accuracy"] == trained.eval["accuracy"]
     assert "my tickets.csv" in card.content and not re.search(r"[ =\[']/\w", card.content)
-    operators = Counter(node.op_type for node in onnx.load(folder / "model.onnx").graph.node)
+    [loop] = [node for node in onnx.load(folder / "model.onnx").graph.node if node.op_type == "Loop"]
+    operators = Counter(node.op_type for node in loop.attribute[0].g.node)
     assert (operators["Attention"], operators["SkipLayerNormalization"], operators["Softmax"]) == (1, 2, 0)

@@ -219,10 +219,16 @@ def test_a_check_of_a_large_file_prepares_only_a_sample(run, tmp_path, monkeypat
 def test_padded_batches_hold_every_sequence_once_and_little_padding():
     random = np.random.default_rng(0)
     sequences = [random.integers(1, 99, length).tolist() for length in [2000, *random.integers(1, 60, 300)]]
-    found = {}
-    for batch, padded in padding.by_length(sequences, [1] * len(sequences)):
+    batches = []
+
+    def run(given):
+        batches[:] = given
+        return batches
+
+    outputs = padding.by_sequence(run, sequences, [1] * len(sequences))
+    assert [row["tokens"][row["mask"] > 0].tolist() for row in outputs] == sequences
+    for padded in batches:
         assert (padded["mask"] == 0).sum() <= padding.MAX_PADDING
-        assert padded["mask"].size <= padding.BATCH_TOKENS or len(batch) == 1
-        found |= {n: row[row > 0].tolist() for n, row in zip(batch, padded["tokens"], strict=True)}
-    assert found == dict(enumerate(sequences))
-    assert len(list(padding.by_length([[1] * 16] * 64, [1] * 64))) == 1
+        assert padded["mask"].size <= padding.BATCH_TOKENS or len(padded["mask"]) == 1
+    padding.by_sequence(run, [[1] * 16] * 64, [1] * 64)
+    assert len(batches) == 1

@@ -31,7 +31,7 @@ MODES = {
     "prepare": Mode(plans_run=True, uses_devices=False),
     "check": Mode(plans_run=True, own_keys=("strategy.topology",)),
     "report": Mode(requires=("run=FOLDER",), pools_folds=True),
-    "serve": Mode(own_keys=("host", "port", "abstain_below"), opens_exports=True),
+    "serve": Mode(own_keys=("host", "port", "allowed_hosts", "abstain_below"), opens_exports=True),
     "suggest": Mode(
         requires=("run=FOLDER", "data.unlabelled=FILE"), own_keys=("count",), output_may_be_file=True
     ),

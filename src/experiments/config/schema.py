@@ -504,6 +504,9 @@ class Config(Section):
     """Where mode=serve listens. By default it is 127.0.0.1, which only this machine reaches."""
     port: PerCommand[Annotated[int, Field(ge=0, lt=2**16, strict=True)] | None] = None
     """Its port. By default it is 8000, and 0 takes any that is free."""
+    allowed_hosts: PerCommand[list[Annotated[str, Field(min_length=1)]] | None] = None
+    """Further names by which mode=serve may be reached, such as a reverse proxy's. Without them, a server on
+    loopback answers only to this machine's own."""
     task: OfModel[pydantic.SkipValidation[TaskSettings]]  # checked against the task's own class
     model: Annotated[AnyModel, Field(discriminator="kind"), effects.NO_MODEL]
     optimizer: InSteps[Training[pydantic.SkipValidation[OptimizerConfig]]]  # a user's own may have more keys

@@ -27,6 +27,7 @@ from experiments.datasets.examples import Skipped
 from experiments.datasets.reader import columns_of
 from experiments.features.layout import FIRST_SEGMENT_LENGTH
 from experiments.features.padding import padded
+from experiments.features.tally import Tally
 from experiments.inference import python_inputs
 from experiments.inference.predictor import Predictor
 from experiments.runs.exported import RECORD, open_run
@@ -197,7 +198,7 @@ def server(subject: Subject) -> None:
     predictor = Predictor(composition.compose(["mode=serve", *subject.opening]))
     with _served(application(predictor)) as post:
         # The server's JSON may be made of fields that a file leaves out. Python's answer supplies those.
-        pairs = zip(predictor.predict(inputs, promptly=True), subject.answers, strict=True)
+        pairs = zip(predictor.predict(inputs), subject.answers, strict=True)
         expected = [dialect.answer(whole | filed, dialect.parameters()) for whole, filed in pairs]
         _same_in_any_company(expected, inputs, post, "From the server")
 
@@ -245,7 +246,7 @@ def _opened_export(subject: Subject, folder: str) -> Callable[[Sequence[Any]], l
         config = dataclasses.replace(config, run=None, model=model, tuning=merged)
     predictor = Predictor(config, lambda _: {"eval": subject.validation})
     engine, scorer = predictor.engine, predictor.fitted.scorer
-    return lambda rows: [output.prediction(scorer) for output in engine.outputs_for(rows, promptly=False)]
+    return lambda rows: [output.prediction(scorer) for output in engine.outputs_for(rows, Tally())]
 
 
 def export(subject: Subject, export_format: str) -> None:

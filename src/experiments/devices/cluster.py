@@ -1,6 +1,8 @@
 """The devices of a run, and the other processes that take part in it."""
 
+import functools
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from experiments.config.schema import Config
 from experiments.core.backend import Strategy, tf
+from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.devices import preflight
 from experiments.devices.precision import has_fast_bfloat16, warn_of_poor_sums
@@ -34,6 +37,7 @@ class Cluster:
 
     def activate(self) -> None:
         """Sets the precision and the graph optimizer's options, which are global."""
+        _refuse_if_forked()
         performance.set_mixed_precision_policy(tf.as_dtype(self.precision))
         options = {
             # These rewrites depend on the loop around a step, and would make the two loops round differently.
@@ -72,7 +76,23 @@ class Cluster:
         return json.loads(self.summed(message * self.is_chief).astype(np.uint8).tobytes())
 
 
+@functools.cache
+def _first_process() -> int:
+    """The id of the process that started TensorFlow's threads. A forked child inherits the answer."""
+    return os.getpid()
+
+
+def _refuse_if_forked() -> None:
+    if _first_process() != os.getpid():
+        raise UserError(
+            "This process was forked after TensorFlow had started, and TensorFlow would hang in it.\n"
+            "Load the model after the fork, as Gunicorn does without --preload, or use multiprocessing's "
+            "spawn method. An ONNX export works after a fork."
+        )
+
+
 def connect(config: Config) -> Cluster:
+    _refuse_if_forked()
     strategy, device = make_strategy(config.strategy)
     static, has_peers = config.trainer.xla or device == "TPU", config.strategy.name == "multi_worker"
     is_chief = preflight.is_chief(config.strategy)

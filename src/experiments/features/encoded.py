@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from experiments.core.json_values import JsonObject
 from experiments.features.layout import Feature
 
+TRUNCATED = "truncated"  # the warning for a text that was not read whole, and its prediction's field
+
 
 @dataclass
 class Encoded:
@@ -18,3 +20,7 @@ class Encoded:
     classes: Sequence[str] = ()  # to report their balance
     warnings: Sequence[str] = ()  # counted and reported, such as "truncated"
     token_counts: Mapping[str, int] = field(default_factory=dict)  # of its text: "all", and "unknown"
+
+    def __post_init__(self) -> None:
+        if TRUNCATED in self.warnings:
+            self.metadata = {TRUNCATED: True} | self.metadata

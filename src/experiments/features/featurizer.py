@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
+from experiments.core import cancellation
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
 from experiments.datasets.examples import Keyed, Skipped, Split
@@ -62,7 +63,10 @@ def encoded_rows(
 ) -> Iterator[tuple[Keyed[E] | None, Encoded | Skipped]]:
     """Each row with what the featurizer made of it. What the reader skipped comes first, with no row."""
     usable = [row for row in rows if isinstance(row, Keyed)]
-    encoded = list(featurizer.featurize([row.example for row in usable], split)) if usable else []
+    encoded = []
+    for item in featurizer.featurize([row.example for row in usable], split) if usable else ():
+        cancellation.check()
+        encoded.append(item)
     if len(encoded) != len(usable):
         raise UserError(
             f"{type(featurizer).__name__}.featurize gave {len(encoded):,} items for {len(usable):,} rows, "

@@ -20,7 +20,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from experiments.core.backend import Dataset, Tensor, no_autograph, tf
-from experiments.features.layout import FIRST_SEGMENT_LENGTH
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Layout
 from experiments.features.plan import Plan
 
 Batch = dict[str, Tensor]
@@ -44,6 +44,7 @@ def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Dataset:
     records, offsets, shapes = tf.constant(plan.records), tf.constant(plan.offsets), tf.constant(plan.shapes)
     weights = tf.constant(plan.step_weights)
     local_parts = len(replicas) * plan.accumulate
+    layout, longest = features.layout, 4 * int(features.record_size(features.lengths.max()))
 
     def parts_of(block: Tensor, held: Tensor) -> Dataset:
         @no_autograph
@@ -52,7 +53,8 @@ def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Dataset:
             number = (step * plan.replicas + replicas[0]) * plan.accumulate + index % local_parts
             span = slice(part_bounds[number], part_bounds[number + 1])
             shape = plan.shapes[0].tolist() if plan.static else tf.unstack(shapes[number])
-            batch = _assemble(plan, tf.gather(held, records[span]), offsets[span], weights[step], *shape)
+            chosen = tf.gather(held, records[span])
+            batch = _assemble(layout, chosen, longest, offsets[span], weights[step], *shape)
             # Multiplying by an odd number sets the seeds' sequences far apart, and wraps around.
             seed = tf.constant(plan.batching.seed or 0) * 1_000_000_007
             return batch | {"seed": seed + plan.first_step + tf.cast(step, tf.int32)}
@@ -67,18 +69,28 @@ def dataset(plan: Plan, replicas: Sequence[int] = (0,)) -> Dataset:
         shards = tf.data.TFRecordDataset(block_files[file_bounds[block] : file_bounds[block + 1]])
         return shards.batch(len(features)).flat_map(lambda held: parts_of(block, held))
 
-    @no_autograph
-    def with_compaction(batch: Batch) -> Batch:
-        for prefix in (sequence.removesuffix("tokens") for sequence in features.layout.sequences):
-            found = compaction(batch[f"{prefix}owners"], batch["offset_rows"], batch["offset_columns"])
-            batch = batch | {prefix + name: tensor for name, tensor in found.items()}
-        return batch
-
     parts = tf.data.Dataset.range(len(plan.block_shards)).flat_map(load)
     steps = parts.padded_batch(plan.accumulate, drop_remainder=True)
-    return (
-        (steps if plan.static else steps.map(with_compaction)).prefetch(2).with_options(without_autotuning())
-    )
+    if not plan.static:
+        steps = steps.map(no_autograph(lambda batch: _with_compaction(batch, layout)))
+    return steps.prefetch(2).with_options(without_autotuning())
+
+
+def of_records(layout: Layout, records: Tensor, offsets: Tensor, shape: Tensor) -> Batch:
+    """An element of one part, from records that are in memory and the `one_part` planned for them."""
+    with tf.device("CPU"):
+        longest = tf.reduce_max(tf.strings.length(records))
+        part = _assemble(layout, records, longest, offsets, 1.0, *tf.unstack(shape)) | {
+            "seed": tf.constant(0)
+        }
+        return _with_compaction({name: tensor[None] for name, tensor in part.items()}, layout)
+
+
+def _with_compaction(batch: Batch, layout: Layout) -> Batch:
+    for prefix in (sequence.removesuffix("tokens") for sequence in layout.sequences):
+        index = compaction(batch[f"{prefix}owners"], batch["offset_rows"], batch["offset_columns"])
+        batch = batch | {prefix + name: tensor for name, tensor in index.items()}
+    return batch
 
 
 def compaction(owners: Tensor, offset_rows: Tensor, offset_columns: Tensor) -> Batch:
@@ -101,15 +113,14 @@ def compaction(owners: Tensor, offset_rows: Tensor, offset_columns: Tensor) -> B
 
 
 def _assemble(
-    plan: Plan, records: Tensor, offsets: Tensor, weight: Tensor, count: Tensor, rows: Tensor, width: Tensor
+    layout: Layout, records: Tensor, longest: Tensor, offsets: Tensor, weight: Tensor, *shape: Tensor
 ) -> Batch:
-    """One part, from its features' records."""
-    features = plan.batching.features
-    layout, filler = features.layout, count - tf.size(records)
+    """One part, from its features' records. None of those has more bytes than `longest`."""
+    count, rows, width = shape
+    filler = count - tf.size(records)
     records = tf.concat([records, tf.fill([filler], "")], axis=0)
     offsets = tf.pad(offsets, [[0, filler]])
-    longest = int(features.record_size(features.lengths.max()))
-    numbers = tf.io.decode_raw(records, tf.int32, fixed_length=4 * longest)
+    numbers = tf.io.decode_raw(records, tf.int32, fixed_length=longest)
     sizes = [len(layout.sequences), *(field.size for field in layout.fixed_fields), -1]
     all_lengths, *fixed, body = tf.split(numbers, sizes, axis=1)
     starts = tf.cumsum(all_lengths, axis=1, exclusive=True)

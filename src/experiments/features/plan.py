@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.features.features import Features
+from experiments.features.layout import Layout
 
 BLOCK_NUMBERS = 2**26  # int32 values held in memory at a time: 256 MB
 ORDERED_BLOCK_NUMBERS = 2**21  # the same, where nothing is shuffled
@@ -140,9 +141,7 @@ class Plan:
         parts = replicas * accumulate
         cuts = step_starts[:, None] + -(-step_sizes[:, None] * np.arange(parts) // parts)
         part_bounds = np.append(cuts.ravel(), len(features))
-        # A TPU's tiles are 8 wide, and a CPU generates code for each new shape of attention's products.
-        # But a model of several sequences computes on every slot, so there wider rows would cost more.
-        multiple = 8 if static or is_single else 1
+        multiple = _width_multiple(batching.features.layout, static)
         narrowest = int(batching.features.slots.max()) if static else 1
         offsets, shapes = _pack(slots[features], part_bounds, narrowest, multiple)
         # Every part gets as many rows as the fullest needs, so one wide row may waste less.
@@ -177,6 +176,18 @@ class Plan:
         features = self.batching.features
         slots = self.shapes[:, 1:].prod(axis=1).sum() * len(features.layout.sequences)
         return float(features.lengths[self.features].sum() / slots)
+
+
+def one_part(slots: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and the shape of a part that holds features of these lengths."""
+    offsets, [shape] = _pack(slots, np.array([0, len(slots)]), 1, _width_multiple(layout, static=False))
+    return offsets, shape
+
+
+def _width_multiple(layout: Layout, static: bool) -> int:
+    # A TPU's tiles are 8 wide, and a CPU generates code for each new shape of attention's products.
+    # But a model of several sequences computes on every slot, so there wider rows would cost more.
+    return 8 if static or len(layout.sequences) == 1 else 1
 
 
 def _balanced(block: Block, slots: np.ndarray, parts: int) -> Block:

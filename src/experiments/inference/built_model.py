@@ -13,6 +13,7 @@ from experiments.core.errors import RunFailed
 from experiments.devices.cluster import Cluster
 from experiments.features.features import Features
 from experiments.features.pipeline import Batch
+from experiments.inference.direct_runner import DirectRunner
 from experiments.inference.evaluation import Output
 from experiments.inference.packed_runner import ForwardPass, PackedRunner
 from experiments.kernels import keras_internals
@@ -76,6 +77,10 @@ class BuiltModel:
 
     def forward_pass(self) -> ForwardPass:
         return ForwardPass(self.cluster, self.config.trainer, self.kernels)
+
+    def direct_runner(self) -> DirectRunner:
+        layout = self.task.featurizer.layout
+        return DirectRunner(self._checked_outputs, layout, self.cluster, self.config.trainer, self.kernels)
 
     def outputs(
         self, features: Features, title: str, may_stop: Callable[[], None] = lambda: None

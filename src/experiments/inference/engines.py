@@ -8,18 +8,24 @@ from typing import TYPE_CHECKING, Any, Protocol
 from experiments.config.schema import Config
 from experiments.core.console import Progress
 from experiments.core.errors import UserError
-from experiments.datasets.examples import GIVEN, Facts, Keyed, Split
+from experiments.datasets.examples import GIVEN, Keyed, Split
 from experiments.devices import preflight, tpu
 from experiments.features import cache
 from experiments.features.features import Features
+from experiments.features.layout import Feature
+from experiments.features.tally import Tally
 from experiments.inference.evaluation import Output
-from experiments.inference.onnx_runner import INPUTS, OnnxRunner
+from experiments.inference.onnx_runner import INPUTS, onnx_runner
 from experiments.inference.padded_runner import PaddedRunner, logits_in
-from experiments.tasks.protocols import AnyTask, FittedTask
+from experiments.inference.row_outputs import outputs_of
+from experiments.tasks.protocols import AnyTask, FittedTask, Outputs
 
 if TYPE_CHECKING:
     from experiments.devices.cluster import Cluster
     from experiments.inference.built_model import BuiltModel
+    from experiments.inference.direct_runner import DirectRunner
+
+MANY_EXAMPLES = 2048  # are worth preparing as files, from which all replicas can read
 
 
 class Engine(Protocol):
@@ -32,8 +38,8 @@ class Engine(Protocol):
     def outputs(self, split: Split, title: str) -> Iterator[Output]:
         """One for each of the split's rows, in order."""
 
-    def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
-        """The same for examples that come from no file. `promptly` suits a few, and logs nothing."""
+    def outputs_for(self, examples: Sequence[Any], tally: Tally) -> Iterator[Output]:
+        """The same for examples that come from no file. What became of them is added to `tally`."""
 
     @property
     def is_chief(self) -> bool: ...
@@ -89,14 +95,20 @@ class TensorFlowEngine:
         features = self._features(split)
         return self.built.outputs(features, title)
 
-    def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
-        serving, cluster = self._fitted.serving, self.built.cluster
-        if promptly and serving and serving.from_logits and cluster.replicas == 1 and not cluster.static:
-            return _of_given(self.padded_runner, examples, promptly)
+    def outputs_for(self, examples: Sequence[Any], tally: Tally) -> Iterator[Output]:
         self.load()
-        with cache.features_of(self._fitted.featurizer, examples, self._task.config) as features:
-            features.tally.warn("inputs")
-            return list(self.built.outputs(features, "Predicting"))
+        featurizer, cluster = self._fitted.featurizer, self.built.cluster
+        # A TPU runs only what its strategy feeds it.
+        if cluster.device == "TPU" or (cluster.replicas > 1 and len(examples) > MANY_EXAMPLES):
+            with cache.features_of(featurizer, examples, self._task.config) as features:
+                tally.add_stored(vars(features.tally))
+                yield from self.built.outputs(features, "Predicting")
+        else:
+            yield from outputs_of(_keyed(examples), GIVEN, featurizer, self._direct_runner, tally)
+
+    @cached_property
+    def _direct_runner(self) -> "DirectRunner":
+        return self.built.direct_runner()
 
     @cached_property
     def padded_runner(self) -> PaddedRunner:
@@ -104,10 +116,11 @@ class TensorFlowEngine:
 
         specs = {name: tf.TensorSpec([None, None], tf.int32) for name in INPUTS.values()}
         serve = tf.function(self.built.serve, autograph=False).get_concrete_function(**specs)
-        return PaddedRunner(
-            self._fitted,
-            lambda padded: logits_in({name: tensor.numpy() for name, tensor in serve(**padded).items()}),
-        )
+
+        def logits(padded: Outputs) -> Outputs:
+            return logits_in({name: tensor.numpy() for name, tensor in serve(**padded).items()})
+
+        return PaddedRunner(lambda batches: map(logits, batches))
 
     @property
     def is_chief(self) -> bool:
@@ -118,7 +131,9 @@ class OnnxEngine:
     is_chief = True
 
     def __init__(self, task: AnyTask, fitted: FittedTask, folder: str) -> None:
-        self._dataset, self._runner = task.dataset, OnnxRunner(folder, fitted)
+        assert fitted.serving and fitted.serving.from_logits
+        self._dataset, self._featurizer = task.dataset, fitted.featurizer
+        self._runner, self._from_logits = onnx_runner(folder), fitted.serving.from_logits
 
     def load(self) -> None:
         """Does nothing: the constructor opens the ONNX session."""
@@ -127,17 +142,21 @@ class OnnxEngine:
         return split.labelled
 
     def outputs(self, split: Split, title: str) -> Iterator[Output]:
-        dataset = self._dataset
+        rows, describe, tally = self._dataset.rows(split), self._dataset.reader.describe, Tally()
         with Progress(title, "examples") as progress:
-            for output in self._runner.outputs(dataset.rows(split), split, dataset.reader.describe):
+            for output in outputs_of(rows, split, self._featurizer, self._run, tally, describe):
                 yield output
                 progress.advance(1)
+        if not tally.lengths:
+            raise UserError(f"{split.files[0]}: there is no usable example for {split.name}.")
+        tally.describe(split.name)
 
-    def outputs_for(self, examples: Sequence[Any], promptly: bool) -> list[Output]:
-        return _of_given(self._runner, examples, promptly)
+    def outputs_for(self, examples: Sequence[Any], tally: Tally) -> Iterator[Output]:
+        return outputs_of(_keyed(examples), GIVEN, self._featurizer, self._run, tally)
+
+    def _run(self, features: Sequence[Feature]) -> list[Outputs]:
+        return list(map(self._from_logits, self._runner.logits(features), features))
 
 
-def _of_given(runner: PaddedRunner, examples: Sequence[Any], quietly: bool) -> list[Output]:
-    return list(
-        runner.outputs(itertools.starmap(Keyed, enumerate(examples)), GIVEN, lambda _: Facts(), quietly)
-    )
+def _keyed(examples: Sequence[Any]) -> Iterator[Keyed[Any]]:
+    return itertools.starmap(Keyed, enumerate(examples))

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from experiments.core.json_values import JsonObject
+from experiments.features.encoded import TRUNCATED
 from experiments.tasks.extras import Tunable, Tuned
 from experiments.tasks.protocols import Outputs, Prediction, Scorer, Scores
 
@@ -23,7 +24,10 @@ class Output(NamedTuple):
     loss_terms: int
 
     def prediction(self, scorer: Scorer[Prediction]) -> Prediction:
-        return scorer.decode(self.metadata, self.features) if self.features else self.metadata
+        if not self.features:
+            return self.metadata
+        prediction = scorer.decode(self.metadata, self.features)
+        return prediction | {TRUNCATED: True} if self.metadata.get(TRUNCATED) is True else prediction
 
 
 @dataclass(frozen=True)

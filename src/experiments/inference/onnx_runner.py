@@ -1,33 +1,29 @@
-"""Runs an ONNX export on examples. Nothing here needs TensorFlow."""
+"""Opens an ONNX export. Nothing here needs TensorFlow."""
 
-import numpy as np
+from collections.abc import Iterable
 
 from experiments.core import fingerprints, storage
 from experiments.core.errors import DamagedFile
+from experiments.core.onnx_session import OnnxSession
 from experiments.inference.padded_runner import PaddedRunner
 from experiments.runs import migrations
 from experiments.runs.exported import MODEL_FILE, RECORD
-from experiments.tasks.protocols import FittedTask, Outputs
+from experiments.tasks.protocols import Outputs
 
 INPUTS = {"input_ids": "tokens", "attention_mask": "mask", "token_type_ids": "segments"}
 
 
-class OnnxRunner(PaddedRunner):
-    def __init__(self, folder: str, fitted: FittedTask) -> None:
-        import onnxruntime
+def onnx_runner(folder: str) -> PaddedRunner:
+    path, record = storage.join(folder, MODEL_FILE), storage.join(folder, RECORD)
+    content = storage.read_bytes(path)
+    if storage.exists(record):
+        expected = migrations.migrated(storage.read_json(record), record).get("model_digest")
+        if expected not in (None, fingerprints.of_bytes(content)):
+            raise DamagedFile(f"{path} is not the file that {record} describes. Export it again.")
+    session = OnnxSession(content)
 
-        super().__init__(fitted, self._logits)
-        path, record = storage.join(folder, MODEL_FILE), storage.join(folder, RECORD)
-        content, options = storage.read_bytes(path), onnxruntime.SessionOptions()
-        if storage.exists(record):
-            expected = migrations.migrated(storage.read_json(record), record).get("model_digest")
-            if expected not in (None, fingerprints.of_bytes(content)):
-                raise DamagedFile(f"{path} is not the file that {record} describes. Export it again.")
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        self._output_names = [each.name for each in self._session.get_outputs()]
+    def run(batches: Iterable[Outputs]) -> Iterable[Outputs]:
+        return session.run({name: batch[INPUTS[name]] for name in session.inputs} for batch in batches)
 
-    def _logits(self, padded: Outputs) -> dict[str, np.ndarray]:
-        inputs = {name: padded[INPUTS[name]].astype(np.int64) for name in self._inputs}
-        return dict(zip(self._output_names, self._session.run(None, inputs), strict=True))
+    # This operator scales by all that it is given, and not every export keeps a batch's rows apart by itself.
+    return PaddedRunner(run, batch_tokens=1) if b"DynamicQuantizeLinear" in content else PaddedRunner(run)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -26,10 +26,26 @@ CPU_BATCH_TOKENS = 1024  # with fewer, a CPU spends much of its time on fetching
 KEPT_TOKENS = 2_000_000  # such a set stays packed between evaluations, in about 40 MB
 
 
+def batch_size_of(trainer: TrainerConfig) -> int:
+    return trainer.eval_batch_size or math.ceil(trainer.batch_size / trainer.accumulate)
+
+
+def kernels_to_convert(kernels: Sequence[Variable], cluster: Cluster) -> list[Variable]:
+    """The weights that are worth converting to bfloat16 once, and not for each batch."""
+    return list(kernels) if (cluster.device, cluster.precision) == ("CPU", "bfloat16") else []
+
+
+def refuse_infinite(outputs: Iterable[np.ndarray]) -> None:
+    if not all(np.isfinite(values).all() for values in outputs):
+        raise RunFailed(
+            "The model's outputs are not finite. Lower optimizer.lr, or use trainer.precision=float32."
+        )
+
+
 def evaluation_plan(
     features: Features, trainer: TrainerConfig, replicas: int, static: bool, on_cpu: bool = False
 ) -> Plan:
-    size = trainer.eval_batch_size or math.ceil(trainer.batch_size / trainer.accumulate)
+    size = batch_size_of(trainer)
     if on_cpu and not (static or trainer.eval_batch_size) and len(features.layout.sequences) == 1:
         size = max(size, int(CPU_BATCH_TOKENS / features.lengths.mean()) // trainer.accumulate)
     # Examples of similar length pack without gaps. But under XLA all steps would get the largest shape.
@@ -48,13 +64,11 @@ class PackedRunner:
     def __init__(
         self, function: OfBatch, cluster: Cluster, trainer: TrainerConfig, kernels: Sequence[Variable] = ()
     ) -> None:
-        """`kernels` are the weights that are worth converting to the compute type ahead."""
         self._cluster, self._trainer = cluster, trainer
         self._input: tuple[Plan, Dataset] | None = None  # the last one: making it takes a third of a second
         # A second batch fills the cores that small ops and Python leave idle. Replicas must keep in step.
         self._overlaps = cluster.replicas == 1 and not (cluster.static or trainer.eager)
-        is_narrow = self._overlaps and cluster.device == "CPU" and cluster.precision == "bfloat16"
-        self._kernels = list(kernels) if is_narrow else []
+        self._kernels = kernels_to_convert(kernels, cluster) if self._overlaps else []
         strategy = cluster.strategy
 
         @no_autograph
@@ -84,11 +98,7 @@ class PackedRunner:
         with Progress(title, "tokens", int(features.lengths.sum())) as progress:
             for batch in self._run(batches, len(plan.step_sizes), may_stop):
                 real = np.flatnonzero(batch.pop("is_real"))
-                if not all(np.isfinite(values[real]).all() for values in batch.values()):
-                    raise RunFailed(
-                        "The model's outputs are not finite. Lower optimizer.lr, "
-                        "or use trainer.precision=float32."
-                    )
+                refuse_infinite(values[real] for values in batch.values())
                 own = list(itertools.islice(numbers, len(real)))
                 for index, number in zip(real, own, strict=False):
                     waiting[number] = {name: values[index] for name, values in batch.items()}

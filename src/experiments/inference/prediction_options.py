@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from experiments.core.errors import UserError
+from experiments.features.encoded import TRUNCATED
 from experiments.inference.evaluation import Output
 from experiments.tasks.extras import NO_CONFIDENCE, Confident
 from experiments.tasks.file_formats import FileFormat, delimited
@@ -13,7 +14,7 @@ from experiments.tasks.protocols import Prediction, Scorer
 
 # What predictions call their own fields. An input's column of such a name becomes `input_NAME`.
 TAKEN = {
-    *("id", "label", "labels", "score", "probabilities", "confidence", "gold", "skipped"),
+    *("id", "label", "labels", "score", "probabilities", "confidence", "gold", "skipped", TRUNCATED),
     *("answer", "start", "end", "probability", "entities", "entity", "type"),
 }
 
@@ -66,18 +67,24 @@ class PredictionOptions:
         return kept | prediction | {"confidence": confidence}
 
     def widened(self, form: FileFormat[Prediction]) -> FileFormat[Prediction]:
-        """A CSV with the input's columns in front, and the confidence after the answer."""
-        if not (self.are_set and form.table):
+        """A CSV with the input's columns in front, the confidence after the answer, and at the end, if any
+        text was cut, a column that says which."""
+        if not form.table:
             return form
         header, rows = form.table
         added = list((self.kept or {}).values())
-        extra = [] if "confidence" in header else ["confidence"]
+        extra = ["confidence"] if self.are_set and "confidence" not in header else []
 
         def wide_rows(prediction: Prediction) -> Iterator[list[object]]:
             kept = [_cell(prediction.get(name)) for name in added]
             return ([*kept, *row[:2], *map(prediction.get, extra), *row[2:]] for row in rows(prediction))
 
-        return delimited([*added, *header[:2], *extra, *header[2:]], wide_rows)
+        def marked_rows(prediction: Prediction) -> Iterator[list[object]]:
+            return ([*row, prediction.get(TRUNCATED, False)] for row in wide_rows(prediction))
+
+        wide_header = [*added, *header[:2], *extra, *header[2:]]
+        marked = None if TRUNCATED in header else delimited([*wide_header, TRUNCATED], marked_rows)
+        return replace(delimited(wide_header, wide_rows), if_truncated=marked)
 
 
 def _cell(value: object) -> object:

@@ -4,13 +4,17 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from experiments.config.schema import Config
+from experiments.core import cancellation
+from experiments.core.console import Progress
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
 from experiments.datasets.reader import columns_of
+from experiments.features.tally import Tally
 from experiments.inference import python_inputs
 from experiments.inference.engines import Engine, OnnxEngine, TensorFlowEngine, connect_if_it_can_fail
 from experiments.inference.prediction_options import PredictionOptions
 from experiments.inference.python_inputs import Input
+from experiments.inference.row_outputs import EXAMPLES_AT_A_TIME
 from experiments.inference.scoring import Scored, evaluate
 from experiments.runs.exported import ExportedRun
 from experiments.tasks.opening import task_of_run
@@ -68,15 +72,22 @@ class Predictor:
         inputs: Iterable[Input],
         abstain_below: float | None = None,
         keep_columns: bool | None = None,
-        promptly: bool = False,
+        quietly: bool = False,
     ) -> list[Prediction]:
-        """A prediction for each input, in order."""
+        """A prediction for each input, in order. Unless `quietly`, progress and warnings are logged."""
         given = python_inputs.read(inputs, columns_of(self._reader), self._id_column)
         header = dict.fromkeys(name for row, _ in given for name in row.whole or ())
         options = self.options(header, abstain_below, keep_columns)
-        examples = [self._reader.example(row) for row, _ in given]
-        outputs = self.engine.outputs_for(examples, promptly) if given else []
-        return [
-            options.applied(output, row.whole or {}) | ({} if users_id is None else {"id": users_id})
-            for output, (row, users_id) in zip(outputs, given, strict=True)
-        ]
+        examples, tally, predictions = [self._reader.example(row) for row, _ in given], Tally(), []
+        outputs = self.engine.outputs_for(examples, tally) if given else iter(())
+        is_shown = not quietly and len(given) > EXAMPLES_AT_A_TIME
+        with Progress("Predicting", "examples", len(given)) as progress:
+            for output, (row, users_id) in zip(outputs, given, strict=True):
+                cancellation.check()
+                prediction = options.applied(output, row.whole or {})
+                predictions.append(prediction if users_id is None else prediction | {"id": users_id})
+                if is_shown:
+                    progress.advance(1)
+        if not quietly:
+            tally.warn("inputs")
+        return predictions

@@ -274,11 +274,12 @@ class Tokenizer:
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """Each word's ids as they are after a space. Words repeat, so their ids are remembered."""
         if len(self._remembered) > MAX_REMEMBERED_WORDS:
-            self._remembered.clear()
-        if new := list(set(words).difference(self._remembered)):
+            self._remembered = {}  # another thread may be reading the full one
+        remembered = self._remembered
+        if new := list(set(words).difference(remembered)):
             spaced = new if self.is_wordpiece else [" " + word for word in new]
-            self._remembered.update(zip(new, self.encode(spaced), strict=True))
-        return list(map(self._remembered.__getitem__, words))
+            remembered.update(zip(new, self.encode(spaced), strict=True))
+        return list(map(remembered.__getitem__, words))
 
     def encode_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """The ids that `encode` gives, and the characters that each stands for."""

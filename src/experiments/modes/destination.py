@@ -11,6 +11,7 @@ from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.lease import Lease
 from experiments.core.ownership import OutputFolder
+from experiments.features.encoded import TRUNCATED
 from experiments.modes.overwrite_guard import Guard
 from experiments.tasks.file_formats import FileFormat
 from experiments.tasks.protocols import Prediction
@@ -49,21 +50,29 @@ class Destination:
         self._cleanup.close()
 
     def write(self, split: str, predictions: Iterable[Prediction]) -> None:
+        """Only the end tells whether any text was cut, so a format that depends on that has two drafts."""
+        formats, any_truncated = self._formats[split], False
+        marked = {name: form.if_truncated for name, form in formats.items() if form.if_truncated}
+        drafts, marked_drafts = ({name: self._new_draft() for name in names} for names in (formats, marked))
         with ExitStack() as stack:
-            files = []
-            for name, form in self._formats[split].items():
-                self._drafts[name] = self._cleanup.enter_context(storage.draft_in(self._folder.path))
-                files.append(
-                    (stack.enter_context(open(self._drafts[name], "w", encoding="utf-8", newline="")), form)
-                )
+            files = [
+                (stack.enter_context(open(paths[name], "w", encoding="utf-8", newline="")), form)
+                for paths, forms in ((drafts, formats), (marked_drafts, marked))
+                for name, form in forms.items()
+            ]
             for file, form in files:
                 file.write(form.header)
             for count, prediction in enumerate(predictions, 1):
                 for file, form in files:
                     file.write((form.separator if count > 1 else "") + form.entry(prediction))
                 self._counts[split] = count
+                any_truncated |= bool(prediction.get(TRUNCATED))
             for file, form in files:
                 file.write(form.footer)
+        self._drafts |= drafts | marked_drafts if any_truncated else drafts
+
+    def _new_draft(self) -> str:
+        return self._cleanup.enter_context(storage.draft_in(self._folder.path))
 
     def publish(self) -> list[str]:
         if self._is_new_folder:

@@ -10,9 +10,11 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from experiments.core.json_values import Json, JsonObject
+from experiments.features.encoded import TRUNCATED
 from experiments.tasks.protocols import Prediction, Serving
 
 MAX_INPUTS = 256  # in one request
+ABOUT_PAGE = ("long_start", "long_end", "start_in_long", "end_in_long", "unread_candidates")
 Input = str | dict[str, str]
 P = TypeVar("P", bound="RequestParameters")
 
@@ -103,7 +105,7 @@ def _answer(prediction: Prediction, _: RequestParameters) -> Json:
     }
     if long is None:
         return found
-    return found | {"long_answer": long, **{key: prediction[key] for key in ("long_start", "long_end")}}
+    return found | {"long_answer": long} | {key: prediction[key] for key in ABOUT_PAGE if key in prediction}
 
 
 def _translation(prediction: Prediction, _: RequestParameters) -> Json:
@@ -114,12 +116,20 @@ def _translation(prediction: Prediction, _: RequestParameters) -> Json:
 class Dialect:
     shown_as: str  # on the page
     parameters: type[RequestParameters]
-    answer: Callable[[Prediction, Any], Json]
+    convert: Callable[[Prediction, Any], Json]
     always_lists: bool  # whether the answer to a single input is also wrapped in a list
+
+    def answer(self, prediction: Prediction, parameters: RequestParameters) -> Json:
+        """If the text was cut, each object of the answer says so."""
+        answer = self.convert(prediction, parameters)
+        if not prediction.get(TRUNCATED):
+            return answer
+        mark = {TRUNCATED: prediction[TRUNCATED]}
+        return [part | mark for part in answer] if isinstance(answer, list) else answer | mark
 
     def response(self, predictions: Sequence[Prediction], request: Request[Any]) -> Json:
         parameters = request.parameters or self.parameters()
-        answers = [self.answer(each, parameters) for each in predictions]
+        answers = [self.answer(prediction, parameters) for prediction in predictions]
         return answers if self.always_lists or isinstance(request.inputs, list) else answers[0]
 
 

@@ -20,6 +20,7 @@ class FileFormat(Generic[P]):
     table: tuple[Sequence[str], Callable[[P], Iterable[Sequence[object]]]] | None = (
         None  # a CSV's header and rows
     )
+    if_truncated: "FileFormat[P] | None" = None  # takes its place if any prediction's text was cut
 
     def text(self, predictions: Iterable[P]) -> str:
         return self.header + self.separator.join(map(self.entry, predictions)) + self.footer

@@ -17,7 +17,7 @@ from experiments.core.errors import UserError
 from experiments.devices import global_settings
 from experiments.features.layout import Feature
 from experiments.inference.engines import TensorFlowEngine
-from experiments.inference.onnx_runner import OnnxRunner
+from experiments.inference.onnx_runner import onnx_runner
 from experiments.inference.padded_runner import PaddedRunner
 from experiments.models.location import absolute_source
 from experiments.runs.exported import ExportedRun, open_run
@@ -72,7 +72,7 @@ class OpenedModel:
     @cached_property
     def _loaded(self) -> tuple[PaddedRunner, int]:
         if isinstance(self.run, ExportedRun):
-            return OnnxRunner(self.run.path, self.fitted), storage.size_of(*self.run.weight_files("best"))
+            return onnx_runner(self.run.path), storage.size_of(*self.run.weight_files("best"))
         from experiments.core.backend import tf
         from experiments.devices.cluster import Cluster
         from experiments.models.parameters import count

@@ -1,8 +1,10 @@
 """An ONNX model with its tokenizer and labels, named as Optimum names them."""
 
 import json
+from typing import cast
 
 import numpy as np
+import onnx
 
 from experiments.config.schema import Config
 from experiments.core import fingerprints, storage
@@ -10,10 +12,11 @@ from experiments.core.backend import Tensor, quietly, tf
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.export import descriptions, fusing, verification
+from experiments.export import descriptions, fusing, row_groups, verification
 from experiments.export.exporter import Exporter, Trained
-from experiments.inference.onnx_runner import INPUTS, OnnxRunner
-from experiments.inference.padded_runner import logits_in
+from experiments.features.padding import padded
+from experiments.inference.onnx_runner import INPUTS, onnx_runner
+from experiments.inference.padded_runner import PaddedRunner, logits_in
 from experiments.kernels import portable
 from experiments.models.family import family_named
 from experiments.models.parameters import count
@@ -31,17 +34,14 @@ def obstacle(serving: Serving, config: Config) -> str | None:
     return None if is_offered else f"that format is not offered for {serving.head}"
 
 
-def write(trained: Trained, folder: str) -> JsonObject:
+def write(trained: Trained, folder: str, graph: onnx.ModelProto | None = None) -> JsonObject:
+    """`graph` is what `converted` gives, if the caller has that already."""
     serving, backbone = trained.serving, trained.backbone
-    if (size := count(trained.parameters.variables)) > MAX_PARAMETERS:
-        raise UserError(
-            f"The model has {size:,} parameters, and an ONNX file holds at most {MAX_PARAMETERS:,}."
-        )
     if serving.keep == "both_ends":
         log.warning(
             "tokenizer.json cannot keep both ends of a long text, and keeps its start. run= keeps both."
         )
-    model = _converted(trained)
+    model = row_groups.grouped(graph or converted(trained), singly=False)
     storage.write(storage.join(folder, MODEL_FILE), model)
     storage.write_json(storage.join(folder, "config.json"), descriptions.model_config(serving, backbone))
     tokenizer = descriptions.self_contained_tokenizer(serving, backbone)
@@ -49,11 +49,16 @@ def write(trained: Trained, folder: str) -> JsonObject:
     settings["model_max_length"] = tokenizer["truncation"]["max_length"]
     descriptions.write_tokenizer(folder, tokenizer, settings)
     exported.describe(trained.run, folder)
-    difference = _difference(trained, OnnxRunner(folder, trained.fitted), tokenizer)
+    difference = _difference(trained, onnx_runner(folder), tokenizer)
     return {"largest_difference": difference, "model_digest": fingerprints.of_bytes(model)}
 
 
-def _converted(trained: Trained) -> bytes:
+def converted(trained: Trained) -> onnx.ModelProto:
+    """A graph that runs a padded batch whole."""
+    if (size := count(trained.parameters.variables)) > MAX_PARAMETERS:
+        raise UserError(
+            f"The model has {size:,} parameters, and an ONNX file holds at most {MAX_PARAMETERS:,}."
+        )
     with quietly():
         import tf2onnx
 
@@ -84,12 +89,21 @@ def _converted(trained: Trained) -> bytes:
         fusing.insert_encoder(model, architecture, trained.merged_weights())
     order = ["start_logits", "end_logits"]
     model.graph.output.sort(key=lambda value: order.index(value.name) if value.name in order else len(order))
-    for value in (*model.graph.input, *model.graph.output):
-        axes = value.type.tensor_type.shape.dim
-        axes[0].dim_param = "batch_size"
-        if value.name in (*names, *order) or len(axes) == 3:
-            axes[1].dim_param = "sequence_length"
-    return bytes(model.SerializeToString())
+    _name_axes(model.graph, trained)
+    return cast(onnx.ModelProto, model)
+
+
+def _name_axes(graph: onnx.GraphProto, trained: Trained) -> None:
+    """The converter leaves some sizes open. The model's outputs at two widths show which of them vary."""
+    batches = (verification.as_tensors(padded([[3] * width], [width])) for width in (2, 3))
+    narrow, wide = (logits_in(trained.model.serve(**batch)) for batch in batches)
+    for value in (*graph.input, *graph.output):
+        sizes = (
+            zip(narrow[value.name].shape, wide[value.name].shape, strict=True) if value.name in wide else ()
+        )
+        axes = [size if size == wider else row_groups.SEQUENCE_AXIS for size, wider in sizes]
+        shape = ["batch_size", *(axes[1:] if axes else [row_groups.SEQUENCE_AXIS])]
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
 
 
 def _without_spare_token(inputs: list[Tensor], serving: Serving, tokenizer: Tokenizer) -> list[Tensor]:
@@ -110,7 +124,7 @@ def _without_spare_token(inputs: list[Tensor], serving: Serving, tokenizer: Toke
     ]
 
 
-def _difference(trained: Trained, runner: OnnxRunner, tokenizer: JsonObject) -> float:
+def _difference(trained: Trained, runner: PaddedRunner, tokenizer: JsonObject) -> float:
     """On random tokens, and on texts that only the exported tokenizer has prepared."""
     serving = trained.serving
 
@@ -120,7 +134,7 @@ def _difference(trained: Trained, runner: OnnxRunner, tokenizer: JsonObject) -> 
             {name: value if np.ndim(value) < 3 else value[ours["mask"] > 0] for name, value in logits.items()}
             for logits in (
                 logits_in(trained.model.serve(**verification.as_tensors(ours))),
-                runner.run(theirs),
+                *runner.run([theirs]),
             )
         )
         return verification.largest_difference(expected, actual, EXPORTER.title, serving.labels)

@@ -5,11 +5,14 @@ import logging
 import os
 import time
 
+import onnx
+
 from experiments.core import fingerprints, storage
 from experiments.core.backend import quietly
 from experiments.core.console import log, speed_text
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
+from experiments.export import row_groups
 from experiments.export.exporter import Trained
 from experiments.export.formats import onnx as float_export
 from experiments.inference.engines import OnnxEngine
@@ -21,9 +24,11 @@ SMALLEST_QUANTIZED = 4096  # numbers in a weight. Smaller ones save nothing
 
 
 def write(trained: Trained, folder: str) -> JsonObject:
-    record, path = float_export.write(trained, folder), storage.join(folder, MODEL_FILE)
+    graph = float_export.converted(trained)
+    record, path = float_export.write(trained, folder, graph), storage.join(folder, MODEL_FILE)
     before = _measured(trained, folder)
-    _quantize(path)
+    _quantize(graph, path)
+    storage.write(path, row_groups.grouped(onnx.load(path), singly=True))
     after = _measured(trained, folder)
     figures: JsonObject = {"float32": before, "int8": after}
     line = (
@@ -45,16 +50,15 @@ def write(trained: Trained, folder: str) -> JsonObject:
     else:
         before.pop("unscored", None)
         cause = after.pop("unscored")
-        log.warning("%s It was not scored. %s To score it, pass data.eval=FILE.", line, cause)
+        remedy = "" if "data.eval=" in cause else " To score it, pass data.eval=FILE."
+        log.warning("%s It was not scored. %s%s", line, cause, remedy)
     return record | {"quantization": figures, "model_digest": fingerprints.of_bytes(storage.read_bytes(path))}
 
 
-def _quantize(path: str) -> None:
+def _quantize(model: onnx.ModelProto, path: str) -> None:
     """Weights get a scale for each output and seven bits, so that processors without VNNI never overflow."""
-    import onnx
     from onnxruntime import quantization
 
-    model = onnx.load(path)
     large = {
         weight.name for weight in model.graph.initializer if len(weight.raw_data) >= 4 * SMALLEST_QUANTIZED
     }

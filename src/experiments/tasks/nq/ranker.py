@@ -14,6 +14,7 @@ import numpy as np
 from experiments.config.schema import EncoderConfig
 from experiments.core import fingerprints
 from experiments.core.errors import UserError, listing
+from experiments.core.onnx_session import OnnxSession
 from experiments.features import padding
 from experiments.models.backbone import Backbone
 from experiments.models.family import family_named
@@ -62,14 +63,8 @@ class Ranker:
         return [fingerprints.of_bytes(self.model), self.tokenizer.fingerprint]
 
     @cached_property
-    def _session(self) -> Any:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # the reader needs the cores next
-        return onnxruntime.InferenceSession(self.model, options, providers=["CPUExecutionProvider"])
+    def _session(self) -> OnnxSession:
+        return OnnxSession(self.model)
 
     def scores(self, question: str, candidates: Sequence[Sequence[str]]) -> list[float]:
         """For each candidate's words, the log-odds that they hold the answer."""
@@ -80,11 +75,8 @@ class Ranker:
         first = tokenizer.start + query[: self.max_length // 4] + tokenizer.between
         room = self.max_length - len(first) - len(tokenizer.end)
         pairs = [first + text[:room] + tokenizer.end for text in texts]
-        scores = np.zeros(len(pairs))
-        for batch, padded in padding.by_length(pairs, [len(first)] * len(pairs)):
-            inputs = {name: values.astype(np.int64) for name, values in padded.items()}
-            scores[batch] = self._session.run(None, inputs)[0].ravel()
-        return list(scores.round(4).tolist())
+        outputs = padding.by_sequence(self._session.run, pairs, [len(first)] * len(pairs))
+        return [round(score.item(), 4) for output in outputs for score in output.values()]
 
 
 def _model_of(backbone: Backbone) -> bytes:
