@@ -105,7 +105,10 @@ def test_every_shipped_option_makes_a_valid_config():
     for path in sorted((ROOT / "conf").glob("*/*.yaml")):
         option = f"{path.parent.name}={path.stem}"
         config = composition.compose([option, *["task=translate"] * ("transformer" in option)])
-        assert path.parent.name == "data" or config.choices[path.parent.name] == path.stem
+        if path.parent.name == "method":
+            assert list(config.method) == [path.stem]
+        elif path.parent.name != "data":
+            assert config.choices[path.parent.name] == path.stem
 
 
 @pytest.mark.parametrize(
