@@ -123,8 +123,11 @@ def test_the_splitter_finds_the_candidates_of_real_pages(data):
         ("<script src='a.js'/><p>One.</p>", ["One."]),
         ("<table><tr><td>One.</td></tr><b>Two.</b></table>", ["One.\nTwo."]),
         ("\ufeff<?xml version='1.0'?><p>One.</p><!-- never closed <p>Gone", ["One."]),
+        ("<h1>Title<p>One.</p>Two.", ["One.", "Two."]),
+        ("<h2>Title</b><div>One.</div><h2><div>Next</div> title</h2>Two.", ["One.", "Two."]),
+        ("<html><body class='article toc' style='display: none'><p>One.", ["One."]),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_faulty_markup_loses_no_text(page, texts):
     split = blocks.of_html(page)
@@ -141,9 +144,17 @@ def test_faulty_markup_loses_no_text(page, texts):
         ("<a data-bs-target='#answer'></a><hr>", "id=answer hidden", True),
         ("<h3><button>How long?</button></h3>\n", "style='display:none'", True),
         ("<h3 onclick='toggle(this)'>How long?</h3>", "hidden", True),
+        ("<B ARIA-CONTROLS = 'radix-:r1:'></B><hr>", "id=radix-:r1: hidden", True),
+        ("<a href='#faq.1'></a><hr>", "id=faq.1 hidden", True),
+        ("<a href=\"javascript:show('answer')\"></a><hr>", "id=answer hidden", True),
+        ("<h3><a href='#'>How long?</a></h3>", "hidden", True),
+        ("<h3 role=button>How long?</h3>", "hidden", True),
+        ("<dt></dt>", "hidden", True),
+        ("<div class=accordion><div><h3>How long?</h3>", "hidden", True),
         ("", "hidden=until-found", True),
         ("", "role=tabpanel hidden", True),
         ("<a href='#other'></a>", "id=answer hidden", False),
+        ("<a href='answer.html'></a>", "id=answer style='DISPLAY: NONE'", False),
         ("<button>Menu</button>", "class=nav hidden", False),
     ],
 )
@@ -172,8 +183,14 @@ def test_a_page_past_a_limit_is_refused_quickly(page, message):
 
 @pytest.mark.parametrize(
     "rest",
-    ["<a " * 100_000, "<script " * 100_000, "<span>" * 4000 + "</title>" * 10_000, " < " * 50_000],
-    ids=["endless", "endless script", "stray and deep", "no tags"],
+    [
+        "<a " * 100_000,
+        "<script " * 100_000,
+        "<span>" * 4000 + "</title>" * 10_000,
+        " < " * 50_000,
+        f"<a {'href' * 50_000}{' ' * 50_000}",
+    ],
+    ids=["endless", "endless script", "stray and deep", "no tags", "endless attribute"],
 )
 def test_odd_markup_takes_no_quadratic_time(rest):
     started = time.process_time()

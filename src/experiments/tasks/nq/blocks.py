@@ -13,6 +13,7 @@ from experiments.tasks.nq.visible_html import TextMark, marks
 # The elements that are candidates, and the tag that Natural Questions has for each.
 CANDIDATES = {"p": "P", "pre": "P", "table": "Table", "ul": "Ul", "ol": "Ol", "dl": "Dl"}
 HEADINGS = frozenset(f"h{level}" for level in range(1, 7))
+_HEADING_END = re.compile(r"(?i)</h[1-6]>")
 INLINE = frozenset(
     "a abbr acronym b bdi bdo big cite code data del dfn em font i img ins kbd label mark nobr q ruby s samp "  # noqa: SIM905
     "small span strike strong sub sup time tt u var wbr".split()
@@ -48,17 +49,20 @@ def of_html(source: str) -> list[PageBlock]:
     page = list(marks(source))
     titles = [mark.start for mark in page if mark.tag in ("h1", "h2")]
     loose: list[TextMark] = []  # outside any candidate, as in a bare <div>
-    remaining = iter(page)
+    remaining, is_heading = iter(page), False
     for mark in remaining:
         if mark.tag in ("", "br") or mark.tag in INLINE:
             loose.append(mark)
             continue
-        blocks += _paragraph(source, loose)
-        loose = []
+        blocks += [] if is_heading else _paragraph(source, loose)
+        loose, is_heading = [], mark.tag in HEADINGS and not mark.closes
         # A table that holds a title arranges the page.
         has_title = bisect.bisect(titles, mark.start) < bisect.bisect_left(titles, mark.end)
         tag = None if mark.tag == "table" and has_title else CANDIDATES.get(mark.tag)
-        if not mark.closes and (tag or mark.tag in HEADINGS):
+        # A heading that is never closed holds the rest of its section, and only its first text is the title.
+        is_closed_heading = is_heading and _HEADING_END.fullmatch(source, mark.end - 5, mark.end)
+        if not mark.closes and (tag or is_closed_heading):
+            is_heading = False
             content = [mark, *itertools.takewhile(mark._replace(closes=True).__ne__, remaining)]
             if tag:
                 blocks += [

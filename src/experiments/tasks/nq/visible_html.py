@@ -21,7 +21,9 @@ _COSTLY_END_TAG = re.compile(r"(?i)(audio|menuitem|noscript|slot|title)\b[^<>]*>
 _NAVIGATION_ROLES = {"navigation", "menu", "menubar", "search", "contentinfo", "doc-toc"}
 _NAVIGATION_NAMES = {"navigation", "nav", "navbar", "breadcrumb", "breadcrumbs", "toc"}  # as id or class
 _PANEL = re.compile(r"accordion|collaps|tab-?pane|until-found")  # in a class, a role or `hidden`
-_CONTROL = re.compile(r"""(?:aria-controls|target|onclick)=("[^"]*|'[^']*|[^\s>]*)|href=.?#([\w-]+)""")
+_CONTROL = re.compile(  # the value of an attribute that may name what a click opens
+    r"""(?i)(?:aria-controls|target|onclick|href(?=[\s="']*(?:#|javascript:)))\s*=\s*("[^"]*|'[^']*|[^\s>]*)"""
+)
 
 
 class TooDeep(Exception):
@@ -80,7 +82,8 @@ class _Parser(ParseEngine):
 
 def marks(source: str) -> Iterator[TextMark]:
     """In order, without scripts, styles, navigation and what stays hidden."""
-    controlled = set(re.findall(r"[\w-]+", " ".join(map("".join, _CONTROL.findall(source)))))
+    controls = " ".join(_CONTROL.findall(source))
+    controlled = {*re.findall(r"[\w-]+", controls), *re.findall(r"[\w.:-]+", controls)}
     pending: list[tuple[TextMark, Any]] = [(TextMark("div", 0, len(source), 0), _Parser(source).parse())]
     while pending:  # a page may be deeper than Python's stack
         mark, element = pending.pop()
@@ -106,16 +109,34 @@ def _children(parent: TextMark, element: Any, controlled: set[str]) -> Iterator[
 
 def _is_shown(element: Any, previous: Any, controlled: set[str]) -> bool:
     """A hidden panel counts if a click opens it. `controlled` has the ids that links and buttons name."""
+    if element.name in ("html", "body"):  # a script may reveal them, and their classes describe the layout
+        return True
     name, classes, role, style = (element.attrs.get(key) or "" for key in ("id", "class", "role", "style"))
     is_navigation = role in _NAVIGATION_ROLES or _NAVIGATION_NAMES & {*f"{name} {classes}".lower().split()}
     if is_navigation or re.fullmatch(_NO_CONTENT, element.name):
         return False
-    if "hidden" not in element.attrs and not re.search(r"display\s*:\s*none", style):
+    if "hidden" not in element.attrs and not re.search(r"(?i)display\s*:\s*none", style):
         return True
-    is_panel = _PANEL.search(f"{classes} {role} {element.attrs.get('hidden')}".lower())
-    follows_toggle = previous and any(
-        node.name == "button" or {"aria-expanded", "onclick"} & {*(node.attrs or ())}
-        for node in (previous, *previous.children)
-        if isinstance(node, Element)
+    if name in controlled or _is_panel(element):
+        return True
+    if element.name == "span":  # such as a table's sort key
+        return False
+    parent = element.parent
+    before = (previous, *previous.children) if previous else ()
+    return any(map(_is_panel, (parent, parent.parent))) or any(map(_is_toggle, before))
+
+
+def _is_panel(node: Any) -> bool:
+    if not isinstance(node, Element):
+        return False
+    described = " ".join(node.attrs.get(key) or "" for key in ("class", "role", "hidden"))
+    return bool(_PANEL.search(described.lower()))
+
+
+def _is_toggle(node: Any) -> bool:
+    return isinstance(node, Element) and (
+        node.name in ("button", "dt")
+        or not {"aria-expanded", "onclick"}.isdisjoint(node.attrs)
+        or node.attrs.get("role") == "button"
+        or re.fullmatch(r"(?i)#|javascript:.*", node.attrs.get("href") or "") is not None
     )
-    return bool(is_panel or name in controlled or (follows_toggle and element.name != "span"))
