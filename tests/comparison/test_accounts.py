@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score
 
 import experiments
 from experiments import UserError
+from experiments.runs.account import Account
 
 from support import SAMPLES, jsonl
 from toy_models import toy_vocabulary, write_toy_bert
@@ -201,11 +202,40 @@ def test_a_few_leaked_rows_get_the_score_of_the_others(run, tmp_path, capfd):
     clean, leaked = (TICKETS / "eval.csv").read_text(), (TICKETS / "train.csv").read_text().splitlines()[1:4]
     header, *rows = clean.splitlines()
     (tmp_path / "leaky.csv").write_text("\n".join([header, rows[0], *leaked, *rows[1:]]))
-    result = run("trainer.steps=1", f"data.eval={tmp_path}/leaky.csv", f"data.train={TICKETS}/train.csv")
+    data = f"data.eval={tmp_path}/leaky.csv", f"data.train={TICKETS}/train.csv"
+    result = run("trainer.steps=1 trainer.metric=loss", *data)
     expected = experiments.run("mode=eval", f"run={result.run}", f"data.eval={TICKETS}/eval.csv").eval
     unseen = result.details["accounts"]["eval"]["unseen_scores"]
-    assert unseen == {name: expected[name] for name in unseen}
+    assert unseen == pytest.approx({name: expected[name] for name in [*unseen, "loss"]}, rel=1e-6)
+    assert unseen["loss"] != pytest.approx(result.eval["loss"], rel=1e-6)
     assert unseen["accuracy"] != result.eval["accuracy"]
     errors = capfd.readouterr().err
     assert f"Without them, on the other 40 rows: accuracy {expected['accuracy']:.4f}" in errors
     assert "not a held-out score" not in errors
+
+
+def test_a_mean_over_seeds_gets_the_mean_score_of_the_unseen_rows():
+    seeds = [Account("a.csv", 10, "", step, 1, unseen_scores={"f1": f1}) for step, f1 in [(3, 0.5), (4, 0.7)]]
+    account = Account.of_seeds(seeds)
+    assert account.step is None
+    assert [*account.caveats.values()] == [
+        "1 of 10 texts (10.0%) also occur in train. Without them, on the other 9 rows: f1 0.6000."
+    ]
+
+
+@pytest.mark.heavy
+def test_a_metric_that_fails_on_the_unseen_rows_does_not_lose_the_run(run, tmp_path, monkeypatch, capfd):
+    (tmp_path / "recall_of_billing.py").write_text(
+        "from experiments.extend import Metric\n"
+        "def recall(rows):\n"
+        "    hits = [row['label'] == 'billing' for row in rows if row['gold'] == 'billing']\n"
+        "    return sum(hits) / len(hits)\n"
+        "RECALL = Metric('recall', recall)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "eval.csv").write_text(
+        "text,label\nI overpaid by fifty dollars.,billing\nIt is late,shipping\n"
+    )
+    data = f"data.eval={tmp_path}/eval.csv", f"data.train={TICKETS}/train.csv"
+    run("trainer.steps=1 trainer.metric=recall_of_billing.RECALL", *data)
+    assert "1 of 2 texts (50.0%) also occur in train, so the score may be too good." in capfd.readouterr().err

@@ -11,6 +11,7 @@ from experiments.core import bootstrap
 from experiments.core.json_values import JsonObject
 from experiments.reports.grouping import Grouping
 from experiments.reports.records import Record
+from experiments.runs.account import Account
 
 BEST, BETTER, WORSE = "best", "better", "worse"
 WITHIN_NOISE, BEHIND, NOT_JUDGED = "within noise", "behind, on one seed", "not judged: no saved predictions"
@@ -54,6 +55,11 @@ class Cell:
     @property
     def records(self) -> list[Record]:
         return [record for score in self.scores for record in score.records]
+
+    @property
+    def account(self) -> Account | None:
+        accounts = [score.account for score in self.finished if score.account]
+        return Account.of_seeds(accounts) if accounts else None
 
     @property
     def mean(self) -> float | None:

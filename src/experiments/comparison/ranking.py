@@ -1,6 +1,5 @@
 """The usual comparison: a table for each data set, with a row for each setting and the best on top."""
 
-import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
 
@@ -148,10 +147,8 @@ def _sheet(column: FrameColumn, with_runs: bool = False) -> Sheet:
         words = [cell.verdict, "; ".join(cell.notes), _folders(cell) if with_runs else ""]
         table.append([*map(value_text, cell.settings.values()), *figures, *words])
     used = [texts for texts in zip(*table, strict=True) if any(texts[1:])]
-    accounts = [score.account for score in column.cells[0].finished if score.account]
-    if len({account.step for account in accounts}) > 1:  # each seed keeps its own best step
-        accounts = [dataclasses.replace(accounts[0], step=None)]
-    notes = [f"The first row is scored on {account.line}." for account in accounts[:1]] + column.notes
+    account = column.cells[0].account
+    notes = ([f"The first row is scored on {account.line}."] if account else []) + column.notes
     notes += [ONE_SEED] * bool(column.named(BEHIND))
     heading = f"{column.title}: {column.metric} on {column.split}"
     return Sheet(heading, list(zip(*used, strict=True)), notes)

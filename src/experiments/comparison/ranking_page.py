@@ -30,7 +30,7 @@ def answer(column: FrameColumn) -> Iterator[str | CopiedCommand]:
     if not best.finished or (others and not column.is_ranked):
         yield f"On {column.title}: " + ("no run has finished." if column.is_ranked else NOT_RANKED)
         return
-    seeds, account = len(best.values), best.finished[0].account
+    seeds, account = len(best.values), best.account
     score = best.texts[0] + (f" over {seeds} seeds" if seeds > 1 else " on one seed")
     yield f"On {column.title}, the best is {column.named(BEST) or best.name}. Its {column.metric} is {score}."
     sentences = column.sentences() + [

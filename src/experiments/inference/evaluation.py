@@ -73,6 +73,12 @@ class Evaluation:
             scores |= scorer.score([by_key[key] for key in digests])
         return cls(by_key, list(digests), scores, np.array(list(digests.values()), np.int64), losses)
 
+    def of_rows(self, is_kept: np.ndarray, scorer: Scorer[Prediction]) -> Self:
+        """Scores only some of the labelled rows."""
+        digests = {self.labelled_keys[row]: int(self.digests[row]) for row in np.flatnonzero(is_kept)}
+        losses = self.losses[is_kept] if len(self.losses) else None
+        return self.of_predictions(self.by_key, digests, scorer, losses)
+
     def scores_as(self, other: Self, scorer: Scorer[Prediction]) -> bool:
         return all(self.scores.get(name) == other.scores.get(name) for name in scorer.shown_metrics)
 

@@ -1,7 +1,7 @@
 """Scores a split over any engine, and gives every score its account."""
 
 import dataclasses
-import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -114,9 +114,12 @@ def _scores_without(
     """The shown metrics, and that of `trainer.metric`. Empty unless some rows are left out, and some stay."""
     if is_left_out is None or is_left_out.all() or not is_left_out.any():
         return {}
-    scores = scorer.score(list(itertools.compress(evaluation.labelled, ~is_left_out)))
+    try:
+        scores = evaluation.of_rows(~is_left_out, scorer).scores
+    except (ArithmeticError, ValueError):  # a user's metric may need a class that only the other rows have
+        return {}
     names = [*scorer.shown_metrics, own.name if (own := users_metric(metric)) else metric or ""]
-    return {name: float(scores[name]) for name in names if name in scores}
+    return {name: float(scores[name]) for name in names if math.isfinite(scores.get(name, math.nan))}
 
 
 def _rows_fingerprint(evaluation: Evaluation) -> str:

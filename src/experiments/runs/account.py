@@ -1,6 +1,7 @@
 """The account that travels with a score: which rows, which weights, and what flatters it."""
 
 import dataclasses
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -75,6 +76,18 @@ class Account:
         return cls(
             **{field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
         )
+
+    @classmethod
+    def of_seeds(cls, accounts: Sequence[Self]) -> Self:
+        """That of a mean over seeds, each of which keeps its own best step."""
+        first = accounts[0]
+        unseen = {
+            name: statistics.fmean(each.unseen_scores[name] for each in accounts)
+            for name in first.unseen_scores
+            if all(name in each.unseen_scores for each in accounts)
+        }
+        step = first.step if all(each.step == first.step for each in accounts) else None
+        return dataclasses.replace(first, step=step, unseen_scores=unseen)
 
     @classmethod
     def of_folds(cls, accounts: Sequence[Self], folds: int) -> Self:
