@@ -49,6 +49,21 @@ def test_a_path_that_is_no_run(trained, command, advice):
         composition.compose(command.split())
 
 
+def test_cleaning_names_the_run_that_was_meant_and_passes_over_closed_folders(trained, monkeypatch):
+    with pytest.raises(UserError, match=f"You probably meant run={re.escape(str(trained))}$"):
+        experiments.run("mode=clean", "run=outputs/ruoter")
+
+    def listing(folder, real=os.listdir):  # permissions would not stop root
+        if str(folder).endswith("lost+found"):
+            raise PermissionError(folder)
+        return real(folder)
+
+    (trained.parent / "lost+found").mkdir()
+    monkeypatch.setattr(os, "listdir", listing)
+    assert experiments.run("mode=clean", "run=outputs/router").details["text"]
+    assert [run["folder"] for run in experiments.run("mode=list").details["runs"]] == [str(trained)]
+
+
 def test_no_new_run_goes_inside_another(toy):
     with pytest.raises(UserError, match=r"output_dir=.* would put a new run inside the run"):
         experiments.run(*toy, "output_dir=outputs/router")
@@ -84,7 +99,7 @@ def test_the_demo_says_so_in_a_folder_of_the_users(trained, capfd, command, warn
         ),
         ("export=true output=A_FILE", "output=.*A_FILE is a file"),
         ("output_dir=A_FILE/runs", "output_dir=.*A_FILE is a file"),
-        ("task=demo run=A_FILE", "run=.*A_FILE is a file"),
+        ("task=demo run=A_FILE", r"run=.*A_FILE is a file, not a folder\. Choose another place\.$"),
     ],
 )
 def test_a_path_that_cannot_be_written_is_named_by_its_key(command, words):

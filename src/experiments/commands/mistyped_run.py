@@ -19,7 +19,7 @@ def no_run(command: Command, key: str, path: str) -> UserError:
     start = f"{key}={path} is not a run's folder"
     if not (outer := enclosing_run(path)):
         output_dir = (not command.sweeping and command.folder("output_dir")) or storage.absolute("outputs")
-        return UserError(f"{start}: it holds no config.yaml.{_suggestion(key, path, output_dir)}")
+        return UserError(f"{start}: it holds no config.yaml.{suggestion(key, path, output_dir)}")
     step = storage.name(path).removeprefix("step-")
     weights = f" checkpoint={step}" if step.isdecimal() and not command.mode.plans_run else ""
     refusal = ", where no new run may start" if key == "run" and command.mode.plans_run else ""
@@ -35,11 +35,11 @@ def warn_if_demo(config: Config) -> None:
         log.warning(
             "There is no run in %s, and the command names no task, so this starts the built-in demo there.%s",
             config.run,
-            _suggestion("run", config.run, config.output_dir),
+            suggestion("run", config.run, config.output_dir),
         )
 
 
-def _suggestion(key: str, path: str, output_dir: str) -> str:
+def suggestion(key: str, path: str, output_dir: str) -> str:
     """The run with the most similar name, in a similar place or under `output_dir`, or else one inside."""
     runs, inside = [], []
     with suppress(OSError):  # a folder that cannot be listed only costs the suggestion

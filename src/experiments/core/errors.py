@@ -28,11 +28,11 @@ class Unwritable(UserError, OSError):
     """A place where we may not write. Code that can do without the file catches it as any `OSError`."""
 
     def __init__(self, path: str, cause: str, key_and_value: str = "") -> None:
-        advice = "Choose another place."
-        if key_and_value.startswith("run="):
-            advice = "Choose another place. What is made of a finished run can go elsewhere with output=."
         start = f"{key_and_value}: cannot" if key_and_value else "Cannot"
         place = "there" if key_and_value.endswith(f"={path}") else f"to {path}"
+        advice = "Choose another place."
+        if key_and_value.startswith("run=") and place != "there":
+            advice = "Predictions, a report or an export can go elsewhere with output=."
         super().__init__(f"{start} write {place}, because {cause}. {advice}")
         self.path, self.cause, self.key_and_value = path, cause, key_and_value
 

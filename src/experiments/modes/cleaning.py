@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from experiments.commands import mistyped_run
 from experiments.config.schema import Config
 from experiments.core import storage
 from experiments.core.errors import UserError
@@ -23,7 +24,8 @@ def clean(config: Config) -> JsonObject:
     folder = config.run or config.output_dir
     runs = list(runs_under(folder))
     if config.run and not runs:
-        raise UserError(f"run={config.run} is not a run's folder: it holds no config.yaml.")
+        meant = mistyped_run.suggestion("run", config.run, config.output_dir)
+        raise UserError(f"run={config.run} is not a run's folder: it holds no config.yaml.{meant}")
     verb = "Removed" if config.confirm else "Would remove"
     sources = _sources([config.output_dir, storage.parent(storage.parent(folder)) if config.run else folder])
     lines = []

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack, cast
 
@@ -62,7 +63,8 @@ def runs_under(folder: str, depth: int = 6, seen: set[str] | None = None) -> Ite
     elif depth:
         paths = [storage.join(folder, name) for name in names if not name.startswith(".")]
         for path in sorted(paths, key=os.path.islink):
-            yield from runs_under(path, depth - 1, seen)
+            with suppress(PermissionError):  # someone else's folder
+                yield from runs_under(path, depth - 1, seen)
 
 
 @dataclass(frozen=True)
