@@ -33,6 +33,7 @@ class Sample:
     deviations: np.ndarray  # [resamples] of the seeds' mean score, as the examples vary
     span: float  # of the metric's range
     freedom: float = math.inf  # the degrees of freedom of the deviations' spread
+    resampled_mean: float = math.nan  # what the deviations are from
 
 
 @functools.lru_cache(maxsize=4)
@@ -61,6 +62,7 @@ def samples(settings: Sequence[Sequence[ExampleStatistics]], groups: Groups | No
             (mean - mean.mean()) * widening,
             max(run.bounds[1] for run in runs) - min(run.bounds[0] for run in runs),
             freedom,
+            float(mean.mean()),
         )
         for runs, mean in zip(settings, means, strict=True)
     ]
@@ -108,7 +110,9 @@ def interval_of_score(statistics: ExampleStatistics, groups: Groups | None = Non
     if groups:
         error = sample.deviations.std() * _errors(sample.freedom, 1 - tail) / ndtri(1 - tail)
         shares = _korn_graubard((score - lowest) / sample.span, error / sample.span, tail)
-        low, high = lowest + np.array(shares) * sample.span
+        # A few groups may lack a class, which lowers a macro-F1 about as resampling them lowers it again.
+        bias = sample.resampled_mean - score
+        low, high = lowest + np.array(shares) * sample.span - (max(bias, 0), min(bias, 0))
     else:
         low, high = score + np.quantile(sample.deviations, [tail, 1 - tail])
     # Resampling never draws a kind of example that is not there, so alone it is too sure near either end.
