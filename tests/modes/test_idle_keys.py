@@ -59,6 +59,7 @@ def test_the_other_keys_decide(command, idle, tmp_path, monkeypatch):
     [
         (f"data.eval={TABLE} data.holdout=0.1 data.seed=1 data.sheet=a", "data.holdout data.seed data.sheet"),
         ("data.holdout=0.3 data.seed=1 data.quoted=true data.encoding=utf8 trainer.eval_limit=5", ""),
+        ("data.rows=turns", "data.rows"),
         ("data.holdout=0 trainer.eval_limit=5", "trainer.eval_limit"),
     ],
 )

@@ -70,6 +70,7 @@ def test_parallel_files_are_joined_line_by_line(tmp_path, name, content, more):
     [
         ("{text:a.txt,label:short}", r"a.txt has 3 lines and .*short has 2\."),
         ("{label:short,text:a.txt}", r"short has 2 lines and .*a.txt has 3\."),
+        ("{text:a.txt,label:mac}", r"mac has 1\. .*old Mac line ends"),
         ("{text:a.txt,label:gone}", r"data.train: there is no file .*gone"),
         ("{text:a.txt,team:b.txt}", r"(?s)no column 'label'.*'team' +text +2 distinct"),
         ("label:b.txt", "written in quotes"),
@@ -78,6 +79,7 @@ def test_parallel_files_are_joined_line_by_line(tmp_path, name, content, more):
 )
 def test_parallel_files_that_do_not_fit_are_explained(tmp_path, value, message):
     (tmp_path / "short").write_text("a\nb\n")
+    (tmp_path / "mac").write_bytes(b"a\rb\rc\r")
     with pytest.raises(UserError, match=message):
         rows_of(f"data.train={value}")
 
@@ -137,6 +139,12 @@ def test_a_nested_field_is_read_from_any_table(form):
     assert python_inputs.examples(task.reader, records)[2].text == "text 2"
     with pytest.raises(UserError, match=r"(?s)no column 'post.bdy'.*'Post.body'"):
         rows_of(*keys, "task.text=post.bdy")
+
+
+def test_lists_of_unequal_length_are_not_joined(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps({"text": ["a", "b", "c"], "label": ["x", "y"]}))
+    with pytest.raises(UserError, match="'text' has 3 and 'label' has 2"):
+        rows_of("data.train=t.json", "data.rows=text+label")
 
 
 def test_a_column_of_that_very_name_wins_over_a_nested_field(tmp_path):

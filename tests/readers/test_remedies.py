@@ -152,6 +152,31 @@ TABLES = {
         json.dumps({name: [text for text, label in ROWS if label == name] for name in ("repair", "billing")}),
         "data.rows=* task.text=value task.label=key",
     ),
+    "lists that match item for item": (
+        "t.jsonl",
+        "".join(
+            json.dumps({"id": n, "text": [row[0] for row in rows], "label": [row[1] for row in rows]}) + "\n"
+            for n, rows in enumerate([ROWS[:4], ROWS[4:]])
+        ),
+        "data.rows=text+label",
+    ),
+    "the Hub's object of lists": (
+        "t.parquet",
+        pandas.DataFrame(
+            {"turns": [pandas.DataFrame(ROWS, columns=["said", "act"]).to_dict("list")]}
+        ).to_parquet,
+        "data.rows=turns.said+act task.text=said task.label=act",
+    ),
+    "pandas' JSON": (
+        "t.json",
+        pandas.DataFrame(ROWS, columns=["text", "label"]).to_json(),
+        "data.rows=text+label",
+    ),
+    "every cell in quotes": (
+        "t.tsv",
+        lines('"{text}"\t"{label}"', '"body"\t"team"\n'),
+        "task.text task.label",
+    ),
     "rows within Parquet's": (
         "t.parquet",
         pandas.DataFrame({"turns": [[{"text": text, "label": label} for text, label in ROWS]]}).to_parquet,
@@ -199,16 +224,33 @@ TABLES = {
 }
 
 
+def each_saving(path, content):
+    """Writes the file, and a text then again as Windows saves it."""
+    path.parent.mkdir(exist_ok=True)
+    if callable(content):
+        content(path)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    yield path
+    if isinstance(content, str):
+        (path := path.with_name(f"windows {path.name}")).write_text(content, "utf-8-sig", newline="\r\n")
+        yield path
+
+
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table(toy, tmp_path, name):
     file, content, needed = TABLES[name]
-    path = tmp_path / "my data" / file
-    path.parent.mkdir()
-    content(path) if callable(content) else path.write_bytes(
-        content if isinstance(content, bytes) else content.encode()
-    )
-    found = read_following_advice(toy, "task=classify", f"data.train={path}", needed=needed)
-    assert [(each.text, each.label) for each in found if not isinstance(each, Skipped)] == ROWS
+    for path in each_saving(tmp_path / "my data" / file, content):
+        found = read_following_advice(toy, "task=classify", f"data.train={path}", needed=needed)
+        assert [(each.text, each.label) for each in found if not isinstance(each, Skipped)] == ROWS
+
+
+@pytest.mark.parametrize("more", ["", "In May, at noon, it broke@repair\n" * 7])
+def test_columns_that_another_mark_parts_get_its_key(toy, tmp_path, more):
+    saved(tmp_path, {"t.txt": lines("{text}@{label}") + more + "Then, too@repair\n" * 8 * bool(more)})
+    settings = ("task=classify", f"data.train={tmp_path}/t.txt", "data.columns=[text,label]")
+    found = read_following_advice(toy, *settings, needed="data.delimiter=@")
+    assert [(each.text, each.label) for each in found[:6]] == ROWS
 
 
 @pytest.mark.parametrize(
@@ -302,11 +344,10 @@ TAGGED = {
 @pytest.mark.parametrize("name", TAGGED)
 def test_a_file_of_entities(toy, tmp_path, name):
     file, content, needed = TAGGED[name]
-    content(tmp_path / file) if callable(content) else (tmp_path / file).write_text(content)
-    found = read_following_advice(toy, "task=ner", f"data.train={tmp_path / file}", needed=needed)
-    assert [(each.words, tags.chunks(each.tags)) for each in found if not isinstance(each, Skipped)] == [
-        (WORDS, tags.chunks(TAGS))
-    ] * 3
+    for path in each_saving(tmp_path / file, content):
+        found = read_following_advice(toy, "task=ner", f"data.train={path}", needed=needed)
+        usable = [(each.words, tags.chunks(each.tags)) for each in found if not isinstance(each, Skipped)]
+        assert usable == [(WORDS, tags.chunks(TAGS))] * 3
 
 
 def test_offsets_that_fit_in_two_ways_get_a_warning_whose_key_reads_the_other(toy, tmp_path, capfd):
@@ -451,9 +492,18 @@ def test_of_several_columns_of_flags_none_is_advised(toy, tmp_path):
     assert [each.label for each in found] == [[], ["odd"], [], ["odd", "late"], ["late"], ["odd", "late"]]
 
 
-@pytest.mark.parametrize("header", ["id,text", "row,text", ",text"])
-def test_ids_are_not_offered_as_labels(toy, tmp_path, header):
-    saved(tmp_path, {"t.csv": lines("{n},{text}", f"{header}\n")})
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        *((header, "0 1 2 3 4 5") for header in ("id", "row", "")),
+        ("split", "train train train train test test"),
+        ("stars", "1 5 3 5 1 3"),
+        ("tags", "a|b a a|b a b b"),
+    ],
+)
+def test_a_column_that_may_hold_no_classes_is_not_offered(toy, tmp_path, header, cells):
+    rows = (f"{cell},{text}\n" for cell, (text, _) in zip(cells.split(), ROWS, strict=True))
+    saved(tmp_path, {"t.csv": f"{header},text\n" + "".join(rows)})
     with pytest.raises(UserError, match=r"task\.label=COLUMN"):
         read_following_advice(toy, "task=classify", f"data.train={tmp_path}/t.csv", needed="")
 
@@ -464,6 +514,9 @@ def test_ids_are_not_offered_as_labels(toy, tmp_path, header):
         ("t.csv", "en,fr\n", "{0},{1}\n", "task.target_lang=fr"),
         ("t.csv", "English,German\n", "{0},{1}\n", "data.fields={source:English,target:German}"),
         ("t.tsv", "n\tEnglish\tGerman\n", "1\t{0}\t{1}\n", "data.fields={source:English,target:German}"),
+        ("t.tsv", "Our phrases\t\n\t\nsource\ttarget\n", "{0}\t{1}\n", ""),
+        ("t.tsv", '"de"\t"en"\n', '"{1}"\t"{0}"\n', ""),
+        ("t.tsv", "en\tde\tnote\n", '{0}\t{1}\t"two\nlines"\n', "data.quoted"),
         ("t.txt", "", "{0}\t{1}\tcredit\n", "data.columns=[source,target,credit]"),
         ("t.jsonl", "", '{{"translation": {{"en": "{0}", "de": "{1}"}}}}\n', ""),
         ("t.jsonl", "", '{{"translation": {{"en": "{0}", "ro": "{1}"}}}}\n', "task.target_lang=ro"),
@@ -471,9 +524,9 @@ def test_ids_are_not_offered_as_labels(toy, tmp_path, header):
 )
 def test_pairs_of_sentences(toy, tmp_path, name, first, content, needed):
     pairs = [("A lamp.", "Eine Lampe."), ("A dog.", "Ein Hund.")]
-    saved(tmp_path, {name: first + "".join(content.format(*pair) for pair in pairs)})
-    found = read_following_advice(toy, "task=translate", f"data.train={tmp_path / name}", needed=needed)
-    assert [pair[:2] for pair in found] == pairs
+    for path in each_saving(tmp_path / name, first + "".join(content.format(*pair) for pair in pairs)):
+        found = read_following_advice(toy, "task=translate", f"data.train={path}", needed=needed)
+        assert [pair[:2] for pair in found] == pairs
 
 
 @pytest.mark.parametrize("task", ["squad", "nq"])

@@ -28,6 +28,7 @@ class DataUse(NamedTuple):
     holds_out: bool
     samples_features: bool
     has_workbook: bool
+    has_records: bool  # in JSON or Parquet
     has_delimited_text: bool
 
 
@@ -183,6 +184,7 @@ NO_DRAW = IdleOnData(
     0,
 )
 NO_WORKBOOK = IdleOnData(lambda use: not use.has_workbook, "none of the files is a workbook", None)
+NO_RECORDS = IdleOnData(lambda use: not use.has_records, "none of the files is JSON or Parquet")
 NO_DELIMITED_TEXT = IdleOnData(lambda use: not use.has_delimited_text, "none of the files is delimited text")
 NO_QUOTES = dataclasses.replace(NO_DELIMITED_TEXT, usual=None)
 IS_UTF_8 = IdleOnData(

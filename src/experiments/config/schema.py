@@ -330,9 +330,9 @@ class DataConfig(Section):
     fields: Added[Annotated[ColumnMap, Spelling.TEXT] | None] = None
     """Where a table has the columns that the task reads, if it calls them otherwise, such as
     {question:query,context:passage.text}."""
-    rows: Added[Name | None] = None
+    rows: Annotated[Added[Name | None], effects.NO_RECORDS] = None
     """In JSON or Parquet, the nested list whose items are the rows, such as dialogues.turns. A * stands for
-    every value of an object."""
+    every value of an object, and a+b for lists that match item for item."""
     escape: Annotated[Added[Literal["backslash"] | None], effects.NO_QUOTES] = None
     """Set it to backslash for a CSV that writes a quote inside quotes after a backslash, as Spark does."""
     delimiter: Annotated[Added[Name | None], effects.NO_DELIMITED_TEXT] = None

@@ -27,6 +27,7 @@ def data_use(task: AnyTask, splits: Mapping[str, Split], other_files: Iterable[s
         holds_out=any(split.share != "all" for split in splits.values()),
         samples_features=task.samples_features,
         has_workbook=not endings.isdisjoint(tables.WORKBOOKS),
+        has_records=not endings.isdisjoint((*tables.JSON, ".parquet")),
         has_delimited_text=not endings.union(map(text.suffix, other_files)) <= structured,
     )
 

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from experiments.readers.columns import WantedColumns, by_header
 DELIMITERS = ("\t", ",", ";", "|")
 NO_DELIMITER = "\x1f"  # for a lone column, whose commas are text
 MAX_TITLE_LINES = 50
+OTHER_MARK = " If another mark parts the columns, add data.delimiter=MARK"
+_IN_QUOTES = re.compile('"(?:[^"]|"")*+"')
 
 csv.field_size_limit(text.MAX_RECORD_CHARACTERS)
 
@@ -59,28 +62,34 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_layout(path: str, columns: WantedColumns, data: DataConfig) -> TableLayout:
-    top = list(itertools.islice(text.lines(path, data.encoding), MAX_TITLE_LINES))
+def _top(path: str, encoding: str) -> list[str]:
+    top = list(itertools.islice(text.lines(path, encoding), MAX_TITLE_LINES))
     if any("\0" in line for line in top[:1]):  # UTF-16 without a byte-order mark decodes, to nonsense
-        raise text.undecodable(f"{path}, line 1", data.encoding)
+        raise text.undecodable(f"{path}, line 1", encoding)
+    return top
+
+
+def with_header(path: str, columns: WantedColumns, encoding: str) -> list[TableLayout]:
+    """The layouts in which one of the first lines names the wanted columns, the earliest first."""
+    top = _top(path, encoding)
     grids = {delimiter: [_cells(line, delimiter) for line in top] for delimiter in DELIMITERS}
-    readings = [
-        TableLayout(grids[delimiter][at], delimiter, at + 1)
-        for at in range(len(top))
-        for delimiter in DELIMITERS
-    ]
     usual = _usual_delimiter(top, path)
-    fitting = [
-        layout
-        for layout in readings
-        if is_header(grids[layout.delimiter], layout.lines_above_data - 1, columns)
+    return [
+        TableLayout(rows[at], delimiter, at + 1)
+        for at in range(len(top))
+        for delimiter, rows in grids.items()
+        if is_header(rows, at, columns)
+        # Below the first line, one name may as well be a scrap of a cell that holds another mark.
         and (
-            # Below the first line, one name may as well be a scrap of a cell that holds another mark.
-            layout.lines_above_data == 1
-            or columns.count_in(layout.header) > 1
-            or usual in (NO_DELIMITER, layout.delimiter if len(layout.header) > 1 else None)
+            not at
+            or columns.count_in(rows[at]) > 1
+            or usual in (NO_DELIMITER, delimiter if len(rows[at]) > 1 else None)
         )
     ]
+
+
+def _find_layout(path: str, columns: WantedColumns, data: DataConfig) -> TableLayout:
+    top, fitting = _top(path, data.encoding), with_header(path, columns, data.encoding)
     # A run's data.columns also reach the files that it predicts on, and those may have a header after all.
     if data.delimiter and not fitting:
         names = data.columns or [own[0] for own in columns.required.values()]
@@ -93,10 +102,10 @@ def _find_layout(path: str, columns: WantedColumns, data: DataConfig) -> TableLa
         if len(layout.header) == 1 and text.suffix(path) == ".csv":
             return TableLayout(layout.header, NO_DELIMITER, layout.lines_above_data)
         return layout
-    for layout in readings if columns.headerless else ():
+    for at, delimiter in itertools.product(range(len(top)), DELIMITERS if columns.headerless else ()):
         # A title that a spreadsheet saved has as many cells as a row, but only one is filled.
-        if len(layout.header) == len(columns.headerless) and sum(map(bool, layout.header)) > 1:
-            return TableLayout(columns.headerless, layout.delimiter, layout.lines_above_data - 1)
+        if len(row := _cells(top[at], delimiter)) == len(columns.headerless) and sum(map(bool, row)) > 1:
+            return TableLayout(columns.headerless, delimiter, at)
     raise not_found(path, columns, data.encoding)
 
 
@@ -131,7 +140,8 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     """Leniently, to see what a file holds."""
     quoting: Any = csv.QUOTE_NONE if delimiter in ("\t", NO_DELIMITER) else csv.QUOTE_MINIMAL
     with suppress(csv.Error):
-        yield from csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        for row in csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True):
+            yield [cell[1:-1].replace('""', '"') if _IN_QUOTES.fullmatch(cell) else cell for cell in row]
 
 
 def _usual_delimiter(top: Sequence[str], path: str) -> str:
@@ -149,7 +159,7 @@ def _usual_delimiter(top: Sequence[str], path: str) -> str:
 
 def grid(path: str, encoding: str) -> tuple[int, Iterator[list[str]]]:
     """For a message: the number of lines above a table whose header is not known, and its rows."""
-    top = list(itertools.islice(text.lines(path, encoding), MAX_TITLE_LINES))
+    top = _top(path, encoding)
     delimiter = _usual_delimiter(top, path)
     at = first_full_row(list(_split(top, delimiter)))
     return at, itertools.islice(_split(text.lines(path, encoding), delimiter), at, None)
@@ -172,10 +182,10 @@ def check_given_columns(names: Sequence[str], columns: WantedColumns) -> None:
         raise UserError(f"data.columns=[{','.join(names)}] lacks {listing(missing)}, which the task reads.")
 
 
-def other_width(path: str, width: int, names: Sequence[str]) -> UserError:
+def other_width(path: str, width: int, names: Sequence[str], advice: str = "") -> UserError:
     return UserError(
         f"{path} has {width} column(s), and data.columns=[{','.join(names)}] names {len(names)}. "
-        "Name every column in order, also those that are not used."
+        f"Name every column in order, also those that are not used.{advice}"
     )
 
 
@@ -209,12 +219,8 @@ def _layout_without_header(
     texts_only = [
         name for name in names if len(columns.missing_from([name], may_nest=True)) < len(columns.required)
     ]
-    is_label_first = (
-        len(names) == 2
-        and texts_only[-1:] == [names[1]]
-        and max(widths.values()) == 1
-        and "text" in columns.required
-    )
+    is_text_last = len(names) == 2 and columns.positions(names, "data.columns").get("text") == 1
+    is_label_first = is_text_last and max(widths.values()) == 1
     if is_label_first and ("label" in columns.required or text.suffix(path) not in (".csv", ".tsv", ".txt")):
         return _parted_layout(names, " ", columns)
     if is_label_first and text.suffix(path) == ".txt":
@@ -226,7 +232,7 @@ def _layout_without_header(
         for delimiter, width in widths.items():
             if width == len(header) and (header is names or width == max(widths.values())):
                 return TableLayout(header, NO_DELIMITER if width == 1 and is_csv else delimiter, 0)
-    raise other_width(path, max(widths.values()), names)
+    raise other_width(path, max(widths.values()), names, OTHER_MARK)
 
 
 def _parted_layout(names: Sequence[str], delimiter: str, columns: WantedColumns) -> TableLayout:
@@ -301,6 +307,8 @@ def _records(
                     f"but {'the header' if layout.lines_above_data else 'data.columns'} "
                     f"has {len(layout.header)}. "
                     f"A text that holds {layout.delimiter!r} must be in double quotes."
+                    + OTHER_MARK
+                    * (not layout.lines_above_data)
                 )
             yield line, record
             line = layout.lines_above_data + reader.line_num + 1

@@ -22,7 +22,7 @@ def read(path: str, data: DataConfig, member: str = "") -> Iterator[tuple[str, J
     The records may stand in a list under `data`, or under splits' names.
     """
     for line, value in _json_values(path, data.encoding, is_whole=bool(data.rows)):
-        if data.rows and not member and isinstance(value, dict) and data.rows.split(".")[0] in ("*", *value):
+        if data.rows and not member and _lists_at(value, data.rows.split(".")[0]):
             if _is_too_deep(value):
                 raise text.too_deep(f"{path}, line {line}")
             yield from rows_within(f"{path}, line {line}", value, data.rows.split("."), {})
@@ -56,23 +56,41 @@ def rows_within(
 
     A step `*` puts the key of each value into the column `key`. An item that is plain text becomes `value`.
     """
-    if not (steps and isinstance(value, dict) and (steps[0] == "*" or steps[0] in value)):
-        yield (
-            where,
-            outer | value
-            if isinstance(value, dict)
-            else value
-            if isinstance(value, list)
-            else outer | {"value": value},
-        )
+    keys = _lists_at(value, steps[0]) if steps else []
+    if not (keys or (steps and value == {})):
+        plain = value if isinstance(value, dict) else {"value": value}
+        yield where, value if isinstance(value, list) else outer | plain
         return
-    for key in value if steps[0] == "*" else steps[:1]:
+    if keys and steps[0] not in ("*", *value):
+        value = value | {steps[0]: _side_by_side({key: value[key] for key in keys}, where)}
+        keys = [steps[0]]
+    for key in keys:
         beside = {"key": key} if steps[0] == "*" else {name: value[name] for name in value if name != key}
         is_list = isinstance(value[key], list)
         for number, item in enumerate(value[key] if is_list else [value[key]], 1):
-            yield from rows_within(
-                f"{where}, {key[:40]}" + f" {number}" * is_list, item, steps[1:], outer | beside
-            )
+            place = f"{where}, {key[:40]}" + f" {number}" * is_list
+            yield from rows_within(place, item, steps[1:], outer | beside)
+
+
+def _lists_at(value: Json, step: str) -> list[str]:
+    """The keys of an object that a step of `data.rows` names, if it has any of them."""
+    if not isinstance(value, dict):
+        return []
+    names = value if step == "*" else [step] if step in value else step.split("+")
+    return [name for name in names if name in value]
+
+
+def _side_by_side(columns: JsonObject, where: str) -> list[JsonObject]:
+    """A column is a list, or as pandas writes it an object with a key for each row."""
+    cells = {
+        name: own if isinstance(own, dict) else dict(enumerate(own if isinstance(own, list) else [own]))
+        for name, own in columns.items()
+    }
+    first = next(iter(cells.values()))
+    if any(own.keys() != first.keys() for own in cells.values()):
+        counts = " and ".join(f"{name!r} has {len(own):,}" for name, own in cells.items())
+        raise UserError(f"{where}: the lists in data.rows must match item for item, but {counts}.")
+    return [{name: own[at] for name, own in cells.items()} for at in first]
 
 
 def split_keys(path: str, encoding: str) -> list[str]:

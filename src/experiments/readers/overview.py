@@ -13,12 +13,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from experiments.core import column_maps
 from experiments.core.errors import UserError, listing, setting
-from experiments.readers import literals
+from experiments.readers import literals, split_files
 from experiments.readers.columns import FIELDS_KEY, WantedColumns, folded
 
 MAX_ROWS_KEPT, MAX_ROWS_READ = 10_000, 1_000_000
 MAX_COLUMNS, MAX_DEPTH, MAX_ITEMS = 50, 4, 2  # that are shown. Items are those of a list of objects
 VALUES_WIDTH = 100
+_CLASS = r"[^\s,;|#]+( [^\s,;|#]+){0,2}"
+ROWS_ADVICE = (
+    "If each item of a list is a row, name the list with data.rows=COLUMN, and then the fields of an item as "
+    "columns. Lists that match item for item are COLUMN+COLUMN, and every value of an object is * or COLUMN.*"
+)
+LIST_ADVICE = f"If its items are parts of one text, join them into one string.\n{ROWS_ADVICE}"
 
 
 class Sample:
@@ -120,10 +126,7 @@ def not_found(
     else:
         remedy = "\n".join(filter(None, _keys_to_set(wanted, roles, width, may_lack_header)))
         if not may_lack_header and any(_kind(cells) in ("list", "object") for cells in columns.values()):
-            remedy += (
-                "\nIf each item of a list is a row, name the list with data.rows=COLUMN, and then the fields "
-                "of an item as columns. For each value of an object, COLUMN is * or ends in .*"
-            )
+            remedy += f"\n{ROWS_ADVICE}"
     return UserError(f"{where}: there is no column {listing(missing)}. {shown}\n{remedy}".strip())
 
 
@@ -198,4 +201,8 @@ def _are_texts(cells: list[str]) -> bool:
 
 
 def _are_classes(cells: list[str]) -> bool:
-    return 2 <= len(set(cells)) <= len(cells) / 2 and all(len(cell.split()) <= 3 for cell in cells)
+    """Not if they might as well be scores, several labels each, or the names of splits."""
+    names = set(cells)
+    if (len(names) > 2 and _kind(cells) == "integer") or all(map(split_files.is_named_exactly, names)):
+        return False
+    return 2 <= len(names) <= len(cells) / 2 and all(re.fullmatch(_CLASS, name) for name in names)

@@ -29,4 +29,6 @@ def joined(files: Sequence[str], columns: Sequence[Iterator[Any]]) -> Iterator[t
             raise UserError(
                 f"{files[0]} has {counts[0]:,} lines and {' and '.join(others)}. "
                 "They must match line for line."
+                + " Only a line feed ends a line, and old Mac line ends have none."
+                * (1 in counts)
             )

@@ -148,7 +148,7 @@ def _cell(value: object, where: str) -> Cell:
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         return [str(_cell(item, where)) for item in value]
     if isinstance(value, list | dict | bytes):
-        hint = "" if isinstance(value, bytes) else f" {NESTED_ADVICE}"
+        hint = "" if isinstance(value, bytes) else f" {NESTED_ADVICE}\n{overview.ROWS_ADVICE}"
         raise UserError(f"{where}: a cell holds {str(value)[:60]}, where plain text is expected.{hint}")
     return str(value)
 

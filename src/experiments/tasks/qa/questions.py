@@ -13,7 +13,7 @@ from experiments.core.json_values import Json, JsonObject
 from experiments.datasets.examples import Split
 from experiments.datasets.finder import FolderLayout, all_alike, without_test_labels
 from experiments.datasets.reader import Column, Reader, S
-from experiments.readers import json_records, literals, offsets, split_files, tables, text
+from experiments.readers import json_records, literals, offsets, overview, split_files, tables, text
 from experiments.readers.columns import WantedColumns
 from experiments.readers.offsets import MarkedSpan
 from experiments.readers.tables import Row
@@ -124,9 +124,7 @@ def _parsed(path: str, wanted: WantedColumns, split: Split, data: DataConfig) ->
         cells["is_blank"] = cells.get("answers") == ""
         cells["context"] = cells["page"] if cells["is_html"] else cells.get("context", "")
         if isinstance(cells["question"], list) or isinstance(cells["context"], list):
-            raise UserError(
-                f"{where}: the question or its context is a list. Join its parts into one string."
-            )
+            raise UserError(f"{where}: the question or its context is a list. {overview.LIST_ADVICE}")
         cells["answers"] = _answers(cells, cells["context"], where, split.is_test)
         if detected := _detected(str(cells.get("detected", "")), cells["context"], where):
             texts = {answer for answer, _ in detected}

@@ -10,7 +10,7 @@ from experiments.core.errors import UserError
 from experiments.core.escaping import from_csv
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.reader import Column, Reader
-from experiments.readers import tables, tfrecords, verdicts
+from experiments.readers import overview, tables, tfrecords, verdicts
 from experiments.readers.columns import WantedColumns, folded
 from experiments.readers.tables import Row
 from experiments.readers.text import trimmed
@@ -99,7 +99,7 @@ class TextReader(Reader[C, Example]):
             elif kind == "multilabel" and label == "" and verdicts.is_annotated(row):
                 label = []
             if isinstance(text, list) or isinstance(cells.get("pair"), list):
-                raise UserError(f"{where}: the text is a list. Join its parts into one string.")
+                raise UserError(f"{where}: the text is a list. {overview.LIST_ADVICE}")
             if label in self.no_label:
                 label = None
             elif kind == "regression" and label is not None:

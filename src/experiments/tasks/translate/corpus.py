@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from experiments.config.schema import DataConfig
@@ -137,7 +138,7 @@ def one_side(path: str, side: str, encoding: str) -> Iterator[Row]:
 
 
 def _tab_separated(path: str, wanted: WantedColumns, data: DataConfig, is_test: bool) -> Iterator[Row]:
-    """Unlike in other tables, quotes are part of a sentence.
+    """Unlike in other tables, quotes are part of a sentence, unless `data.quoted` or the header says not.
 
     A first line that names both sides is a header.
     """
@@ -145,13 +146,19 @@ def _tab_separated(path: str, wanted: WantedColumns, data: DataConfig, is_test: 
     columns = WantedColumns({side: headers[side] for side in ("source", "target")})
     header = data.columns or (headers["source"][0], headers["target"][0])
     delimited.check_given_columns(header, columns)
+    first = next(parallel.lines(path, data.encoding), "").split("\t")
+    has_other_header = not data.columns and (
+        columns.missing_from(first)
+        and ((data.fields and not is_test) or delimited.with_header(path, columns, data.encoding))
+    )
+    if has_other_header or (data.quoted and first[1:]):
+        yield from tables.read(path, replace(wanted, headerless=() if data.fields else header), data)
+        return
     places = columns.positions(header, "data.columns")
     for number, line in enumerate(parallel.lines(path, data.encoding), 1):
         cells, where = [_unquoted(cell) for cell in line.split("\t")], f"{path}, line {number}"
         if number == 1 and not columns.missing_from(cells):
             header, places = tuple(cells), columns.positions(cells, where)
-        elif number == 1 and data.fields and not (data.columns or is_test):
-            raise delimited.not_found(path, wanted, data.encoding)
         elif len(cells) == len(header):
             sides = {side: cells[place] for side, place in places.items()}
             yield Row(where, sides, dict(zip(header, cells, strict=True)))
@@ -159,7 +166,10 @@ def _tab_separated(path: str, wanted: WantedColumns, data: DataConfig, is_test: 
             yield Row(where, {"source": line.strip()})
         else:
             cause = f"{where}: {len(cells)} column(s), where {len(header)} are expected, with tabs between."
-            raise _unnamed_columns(cause, path, data) if number == 1 else UserError(cause)
+            if number == 1:
+                raise _unnamed_columns(cause, path, data)
+            quotes = " If quotes enclose tabs or line breaks, add data.quoted=true" * ('"' in line)
+            raise UserError(cause + quotes)
 
 
 def _unquoted(cell: str) -> str:
