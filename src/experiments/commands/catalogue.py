@@ -45,6 +45,14 @@ def preset_for(source: str) -> str | None:
     return next((name for name, own in sources.items() if own and own.lower() == source.lower()), None)
 
 
+def method_settings(name: str) -> list[str]:
+    """The settings of a built-in method. Empty for any other name, whose import may take any time."""
+    from experiments.config.method_settings import defaults_of  # completion rarely needs it
+
+    path = folder() / f"method/{name}.yaml"
+    return list(defaults_of(_load(path)["_target_"])) if path.exists() else []
+
+
 def known_keys() -> set[str]:
     """Those of every option together, and the groups' names."""
     return keys_of([folder()], {}) | groups([folder()]).keys()

@@ -70,15 +70,11 @@ def _next_part(key: str, typed: str) -> str:
 
 
 def _method_keys(typed: str, methods: Iterable[str]) -> Iterator[str]:
-    """A method's keys are its class's fields. Only ours are imported, since a user's may take any time."""
     for method in methods:
-        if not typed.startswith(prefix := f"method.{method}."):
+        if typed.startswith(prefix := f"method.{method}."):
+            yield from (prefix + name for name in catalogue.method_settings(method))
+        else:
             yield prefix
-            continue
-        from experiments.config import method_settings, names
-
-        if method in names.built_in_modules(method_settings.KEY):
-            yield from (prefix + name for name in method_settings.defaults_of(method))
 
 
 def _values(key: str) -> list[str]:
