@@ -579,3 +579,22 @@ def test_folders_of_intents_and_slots_are_shown(toy, tmp_path, folders):
     assert [(each.words, each.tags) for each in read("ner", tokens="seq.in", tags="seq.out")] == [
         (WORDS, TAGS)
     ] * 2
+
+
+def test_a_span_that_ends_where_it_starts_gets_the_key_for_inclusive_ends(toy, tmp_path):
+    saved(tmp_path, {"t.jsonl": jsonl({"text": "林禾到了京", "label": [[0, 1, "PER"], [4, 4, "LOC"]]})})
+    [found] = read_following_advice(toy, "task=ner", f"data.train={tmp_path}/t.jsonl", needed="data.offsets")
+    assert found.tags == ["B-PER", "I-PER", "O", "O", "B-LOC"]
+
+
+def test_labels_before_the_lines_to_predict_on_get_a_warning_whose_key_parts_them(toy, tmp_path, caplog):
+    saved(tmp_path, {"t.txt": lines("{label} {text}")})
+
+    def texts(*more):
+        task = task_for(
+            *toy, "task=classify", f"data.test={tmp_path}/t.txt", "data.columns=[label,text]", *more
+        )
+        return [each.text for each in task.dataset.examples(task.dataset.for_prediction()["test"])]
+
+    texts()
+    assert texts(*advised_keys(caplog.text)) == [text for text, _ in ROWS]
