@@ -43,6 +43,8 @@ def test_help_and_the_config_need_no_tensorflow(tmp_path):
         ("task=classify data.train=missing.csv", ["data.train", "missing.csv"]),
         ("task=glue data.path=.", ["MRPC/train.tsv"]),
         ("task.doc_stride=64", ["belongs to another task"]),
+        ("method.rdrop.alpha=1", ["Add method=rdrop"]),
+        ("method=rdrop method.rdrop.alpa=1", ["Those of method=rdrop are alpha"]),
         ("seed=1,2", ["Add -m"]),
         ("task=translate model=bert_tiny", ["cannot do this task"]),
         ("mode=eval run=nowhere", ["not a run's folder"]),

@@ -133,11 +133,13 @@ def test_a_sweep_in_a_config_file(sweeper, command, tmp_path):
         "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      optimizer.lr: 1e-3,1e-2\n"
         + ("    n_trials: 4\n" if sweeper == "optuna" else "")
     )
-    arguments, jobs = "--config-dir . --config-name rates trainer.steps=2", {"grid": 2, "optuna": 4}[sweeper]
+    arguments = "--config-dir . --config-name rates trainer.steps=2"
     plan = command(arguments, "--plan").stdout
-    assert f"{jobs} jobs, of which 0 are done. The others have {2 * jobs} steps left" in plan
+    assert "2 jobs, of which 0 are done. The others have 4 steps left" in plan
     assert not runs_in(tmp_path / "outputs")
-    assert command(arguments).stderr.count("\nJob ") == jobs
+    errors = command(arguments).stderr
+    assert errors.count("\nJob ") == 2
+    assert ("The search ends after 2 trials" in errors) == (sweeper == "optuna")
     assert set(experiments.results(tmp_path / "outputs")["optimizer.lr"]) == {1e-3, 1e-2}
 
 
