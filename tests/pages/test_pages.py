@@ -63,8 +63,11 @@ def hostile(toy, tmp_path_factory):
         "names": [f"{folder}/runs", f"{folder}/tagged"],
         "table": [f"{folder}/runs", f"{folder}/tagged", "--table"],
         "changes": [*tagged, "--on", f"{folder}/t.csv"],
+        "edited": [f"{folder}/tagged"],
     }
     for name, arguments in commands.items():
+        if name == "edited":
+            (folder / f"{LONG_NAME}.csv").write_text("id,text,label\nT-0,new,plain\n")
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "argv", ["compare", *arguments, "--html", f"{folder}/{name}.html"])
             compare.main()
@@ -185,6 +188,16 @@ def test_two_models_rows_have_their_file_and_line(hostile, page):
     assert origins
     for place, name in origins:
         assert lines[int(re.match(r"t\.csv, line (\d+)", place)[1]) - 1].startswith(f"{name},")
+
+
+def test_tables_are_named_by_their_files_and_an_edited_file_gets_a_notice(hostile, page):
+    page.goto(f"file://{hostile}/names.html")
+    headings = page.get_by_role("heading", name="macro_f1 on eval").all_inner_texts()
+    assert sorted(headings) == [f"classify ({name}.csv): macro_f1 on eval" for name in ("t", LONG_NAME)]
+    notice = page.get_by_text("no longer as the runs read them")
+    expect(notice).to_have_count(0)
+    page.goto(f"file://{hostile}/edited.html")
+    expect(notice).to_be_visible()
 
 
 def test_right_to_left_names_keep_their_order_in_our_sentences(page):

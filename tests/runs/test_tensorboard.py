@@ -1,3 +1,4 @@
+import re
 import shutil
 import socket
 import subprocess
@@ -17,7 +18,7 @@ from support import BROWSER_FLAGS
 
 @pytest.fixture
 def sweep(toy, data, tmp_path):
-    """The runs of a sweep over three rates and three seeds, kept short."""
+    """The runs of a sweep over two rates and two decays, kept short."""
     mrpc = [
         *toy,
         "task=glue",
@@ -27,9 +28,9 @@ def sweep(toy, data, tmp_path):
         f"output_dir={tmp_path}",
     ]
     return [
-        experiments.run(*mrpc, f"optimizer.lr={lr}", f"seed={seed}")
-        for lr in (1e-4, 3e-4, 1e-3)
-        for seed in (1, 2, 3)
+        experiments.run(*mrpc, f"optimizer.lr={lr}", f"optimizer.weight_decay={decay}")
+        for lr in (1e-4, 3e-4)
+        for decay in (0, 0.1)
     ]
 
 
@@ -64,6 +65,9 @@ def test_a_sweeps_scalars_and_hyperparameters_show_in_a_browser(sweep, tmp_path)
             for text in ("optimizer.lr", "0.00030000", Path(sweep[-1].run).name, "best/accuracy"):
                 expect(table.get_by_text(text).first).to_be_attached()
             expect(table).to_be_visible()
+            keys = table.get_by_text(re.compile(r"^\s*(model|seed|[a-z]+\.[a-z_]+)\s*$")).all()
+            shown = [key.inner_text() for key in sorted(keys, key=lambda key: key.bounding_box()["x"])]
+            assert shown[:2] == ["optimizer.lr", "optimizer.weight_decay"]
         finally:
             server.kill()
 
