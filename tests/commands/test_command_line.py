@@ -104,9 +104,10 @@ def test_lists_sweeps_and_the_home_folder(monkeypatch):
 
 @pytest.mark.slow
 def test_every_shipped_option_makes_a_valid_config():
+    needs = {"transformer": "task=translate", "distill": "method.distill.teacher=owner/model"}
     for path in sorted((ROOT / "conf").glob("*/*.yaml")):
         option = f"{path.parent.name}={path.stem}"
-        config = composition.compose([option, *["task=translate"] * ("transformer" in option)])
+        config = composition.compose([option, *(needs[name] for name in needs if name in option)])
         if path.parent.name == "method":
             assert list(config.method) == [path.stem]
         elif path.parent.name != "data":

@@ -100,6 +100,8 @@ def examples_of(annotation, current, texts):
 
 
 def other_values(setting, paths):
+    if setting.key == "method":
+        return [{"ema": {"_target_": "ema"}}]
     texts = [NAMES.get(setting.key, "other")]
     if setting.key.endswith("._target_") and setting.key.startswith(("task.", "method.")):
         texts = [names.BUILT_IN[f"{setting.key.partition('.')[0]}._target_"].format(setting.value)]

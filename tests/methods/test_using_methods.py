@@ -40,6 +40,8 @@ def test_a_method_is_swept_beside_the_plain_run_and_is_inherited(run, toy, tmp_p
         ("method=rdrop method.rdrop.alfa=2", "alpha"),
         ("method=rdrop method.rdrop.alpha=much", "method.rdrop.alpha"),
         ("method.ema.decay=0.9", "method=ema"),
+        ("method=distill", "method.distill.teacher is missing"),
+        ("method=ema method.ema=0.9", "method.NAME.SETTING"),
         ("method=ema method.ema.decay=1.5", "method.ema.decay"),
         ("method=contrastive method.contrastive.temperature=0", "method.contrastive.temperature"),
     ],

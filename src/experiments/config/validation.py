@@ -30,11 +30,17 @@ def validate(values: Mapping[str, Json], *, is_stored: bool = False) -> Config:
         for name, schema in {"optimizer": OptimizerConfig, "schedule": ScheduleConfig}.items()
     }
     trains = not is_stored and any(name == values.get("mode") for name in MODES if MODES[name].plans_run)
+    chosen = values.get("method") or {}
+    if not isinstance(chosen, Mapping) or not all(isinstance(each, Mapping) for each in chosen.values()):
+        raise UserError(
+            "method is a config group. Choose one with method=NAME, or in the defaults of a YAML file, "
+            "and change a setting as method.NAME.SETTING."
+        )
     methods = {
         name: _checked(
             method_settings.schema_for(settings, trains=trains), settings, problems, (f"method.{name}",)
         )
-        for name, settings in (values.get("method") or {}).items()
+        for name, settings in chosen.items()
     }
     config = _checked(Config, {**values, "task": task, "method": methods, **parts}, problems)
     if not problems:
@@ -86,7 +92,7 @@ def _checked(schema: type, values: Json, problems: list[str], prefix: tuple[str,
             if parts[0] == "model":
                 del parts[1:2]  # the kind, which pydantic names before the key
             key = ".".join(map(str, parts[:2] if parts[0] != "checkpoint" else parts[:1]))
-            if error["type"] == "missing":
+            if error["type"] == "missing" or (error["input"] is None and parts[0].startswith("method.")):
                 problems.append(f"{key} is missing.")
             elif error["type"] == "unexpected_keyword_argument":
                 problems.append(f"{key} is not a setting. To list them, remove it and add --cfg job.")
