@@ -59,6 +59,10 @@ def test_intervals_are_those_of_one_row_for_each_group(trained, printed):
     weak, strong = map(rights_by_shop, trained)
     exact = stats.binomtest(int(weak.sum()), SHOPS).proportion_ci()
     assert report_of(trained[0])["interval"] == pytest.approx(exact, abs=0.03)
+    found = report_of(trained[1])["thresholds"][0]
+    answered = round(found["coverage"] * SHOPS)
+    exact = stats.binomtest(round(found["observed_precision"] * answered), answered, alternative="greater")
+    assert found["lower_bound"] == pytest.approx(exact.proportion_ci().low, abs=0.03)
     paired = stats.ttest_rel(weak, strong).confidence_interval()
     row, notes = second_row(printed(*trained, "--json"))
     assert [row["difference_low"], row["difference_high"]] == pytest.approx(paired, abs=0.02)

@@ -9,13 +9,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import experiments
 from experiments import UserError
 from experiments.core.metrics import ExampleStatistics, Metric
+from experiments.reports.confidence import threshold_for
 from experiments.reports.review import review
 from experiments.reports.stored import joined
-from experiments.tasks.confidence import threshold_for
 
 from support import ROOT, SAMPLES, jsonl, run_script
 
@@ -69,7 +70,7 @@ def test_a_threshold_is_the_lowest_that_reaches_the_precision():
     confidence = random.random(400).round(2) ** 0.3
     is_right = random.random(400) < confidence
     for precision in (0.8, 0.9, 0.99):
-        found = threshold_for(precision, confidence, is_right)
+        found = threshold_for(precision, confidence, is_right, np.arange(400))
         reaching = [
             least for least in np.unique(confidence) if is_right[confidence >= least].mean() >= precision
         ]
@@ -79,6 +80,18 @@ def test_a_threshold_is_the_lowest_that_reaches_the_precision():
             == (confidence >= found["threshold"]).mean()
         )
     assert "too few" in found["warning"]
+
+
+def test_a_thresholds_lower_bound_counts_groups_and_not_their_rows():
+    groups = np.arange(40).repeat(10)
+    is_right, confidence = groups >= 3, np.ones(400)
+    for numbers, hits, trials in [(np.arange(400), 370, 400), (groups, 37, 40)]:
+        exact = binomtest(hits, trials, alternative="greater").proportion_ci().low
+        found = threshold_for(0.9, confidence, is_right, numbers)
+        assert found["lower_bound"] == pytest.approx(exact, abs=0.015)
+    for numbers in (groups // 10, None):
+        found = threshold_for(0.9, confidence, is_right, numbers)
+        assert found["lower_bound"] is None and "groups" in found["warning"]
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,10 @@ def _seed_margin(one: np.ndarray, other: np.ndarray, quantile: float) -> float:
     return float(max(student, stdtrit(freedom, quantile) * np.sqrt(parts.sum())))
 
 
-def interval_of_score(statistics: ExampleStatistics, groups: Groups | None = None) -> tuple[float, float]:
-    """For one run, over the choice of examples."""
-    tail = (1 - LEVEL) / 2
+def interval_of_score(
+    statistics: ExampleStatistics, groups: Groups | None = None, tail: float = (1 - LEVEL) / 2
+) -> tuple[float, float]:
+    """For one run, over the choice of examples. `tail` is the chance of missing the truth at either end."""
     score, [sample] = statistics.score(), samples([[statistics]], groups)
     lowest, highest = statistics.bounds
     if groups:

@@ -17,7 +17,7 @@ from experiments.core.ownership import OutputFolder
 from experiments.inference.evaluation_splits import evaluation_splits
 from experiments.inference.predictor import Predictor
 from experiments.pages import page
-from experiments.reports import folds, stored
+from experiments.reports import confidence, folds, stored
 from experiments.reports.grouping import Grouping, groups_in
 from experiments.reports.records import SCORED_SPLITS, Record, baselines_of
 from experiments.reports.review import review
@@ -66,7 +66,8 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     output.check(names)
     scorer = opening.load(task).scorer
     subject, metric = _subject(task, run, scorer), stored.metric_of(scorer, run.result()["metric"])
-    findings = review(task, scorer, metric.name, subject.rows)
+    reviewed = Grouping.of([subject.groups], len(stored.labelled(subject.rows)))
+    findings = confidence.added_to(review(task, scorer, metric.name, subject.rows), reviewed)
     interval, grouping = _interval(run, subject, metric)
     summary = _summary(run, subject, metric) | {
         "interval": interval,

@@ -76,12 +76,22 @@ class Mistake(NamedTuple):
     origin: Mapping[str, object] = MappingProxyType({})  # file, line and id, from `reports/review.py`
 
 
+class Claim(NamedTuple):
+    """An answer, for the table of confidence thresholds."""
+
+    row: int  # the position in the lists that `review` was given
+    confidence: float
+    is_right: bool
+
+
 @dataclass(frozen=True)
 class Findings:
     sections: Sequence[Section] = ()
     mistakes: Sequence[Mistake] = ()  # those whose gold is likeliest to be wrong come first
     advice: Sequence[str] = ()
     figures: JsonObject = field(default_factory=dict)  # for report.json
+    claims: Sequence[Claim] = ()
+    claimed: str = "rows"  # what the claims are about
 
 
 def of_text(text: str, **facts: object) -> Case:

@@ -4,8 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from experiments.tasks import confidence, findings
-from experiments.tasks.findings import MAX_CASES, NOTHING, Caption, Case, Findings, Mistake, Passage, Section
+from experiments.tasks import findings
+from experiments.tasks.findings import (
+    MAX_CASES,
+    NOTHING,
+    Caption,
+    Case,
+    Claim,
+    Findings,
+    Mistake,
+    Passage,
+    Section,
+)
 from experiments.tasks.ner.scorer import NerScorer, Tagged
 from experiments.tasks.ner.tags import Chunk, chunks
 
@@ -28,9 +38,9 @@ class Match(NamedTuple):
 
 def review(scorer: NerScorer, examples: Sequence[object], documents: Sequence[Tagged]) -> Findings:
     matches = [match for row, document in enumerate(documents) for match in _matches(row, document)]
-    sure = [match.confidence or 0 for match in matches if match.predicted]
-    is_right = [match.kind == "right" for match in matches if match.predicted]
-    trust = confidence.review(sure, is_right, "entities") if sure else Findings()
+    claims = [
+        Claim(match.row, match.confidence or 0, match.kind == "right") for match in matches if match.predicted
+    ]
     errors = sorted(
         (match for match in matches if match.kind in KINDS), key=lambda match: -(match.confidence or 0)
     )
@@ -60,14 +70,13 @@ def review(scorer: NerScorer, examples: Sequence[object], documents: Sequence[Ta
         findings.by_length(
             [" ".join(tagged["tokens"]) for tagged in documents], documents, scorer.metrics[0]
         ),
-        *trust.sections,
     ]
     advice = [
         f"The commonest mistake is {kind!r}. Add examples of the weakest type, {by_type[0][0]!r}."
         for kind, _ in counts.most_common(1)
     ]
-    figures = trust.figures | {"mistakes": {kind: counts[kind] for kind in KINDS}}
-    return Findings(sections, mistakes, advice, figures)
+    figures = {"mistakes": {kind: counts[kind] for kind in KINDS}}
+    return Findings(sections, mistakes, advice, figures, claims, "entities")
 
 
 def _matches(row: int, document: Tagged) -> Iterator[Match]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from experiments.core.errors import listing
-from experiments.tasks import confidence, findings
-from experiments.tasks.findings import MAX_CASES, NOTHING, Case, Chart, Findings, Mistake, Section
+from experiments.tasks import findings
+from experiments.tasks.findings import MAX_CASES, NOTHING, Case, Chart, Claim, Findings, Mistake, Section
 from experiments.tasks.text_labels.examples import Example, TextExample
 from experiments.tasks.text_labels.prediction_files import cell
 from experiments.tasks.text_labels.scorer import ClassScorer
@@ -80,11 +80,10 @@ class _Rows:
             for pair in self.confusions(row):
                 by_pair[pair].append(row)
         commonest = sorted(by_pair.items(), key=lambda item: -len(item[1]))[:MAX_PAIRS]
-        by_class, trust = scorer.per_class(predictions), confidence.review(self.sureness, is_right)
+        by_class = scorer.per_class(predictions)
         weakest = sorted(by_class, key=lambda name: (not by_class[name]["examples"], by_class[name]["f1"]))
         cases = self.class_cases(wrong[:MAX_CASES])
         sections = [
-            trust.sections[0],
             Section(
                 "Most confused",
                 "Each line is a gold label and what the model took it for. Open one to see examples."
@@ -111,7 +110,6 @@ class _Rows:
             findings.by_length(
                 self.texts, predictions, scorer.metric("accuracy" if scorer.kind.is_exclusive else "micro_f1")
             ),
-            trust.sections[1],
         ]
         advice, weak = [], listing(weakest[:3])
         if wrong:
@@ -125,9 +123,8 @@ class _Rows:
         confused = [
             {"gold": gold, "predicted": answer, "examples": len(rows)} for (gold, answer), rows in commonest
         ]
-        return Findings(
-            sections, list(map(self.mistake, wrong)), advice, trust.figures | {"confused": confused}
-        )
+        claims = list(map(Claim, range(len(is_right)), self.sureness, is_right))
+        return Findings(sections, list(map(self.mistake, wrong)), advice, {"confused": confused}, claims)
 
     def of_scores(self) -> Findings:
         gold, predicted = np.array(self.pairs).T

@@ -1,11 +1,16 @@
 """How far a model's confidence can be trusted, and from where on its answers are safe."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 
+from experiments.core import bootstrap
+from experiments.core.groups import Groups
+from experiments.core.metrics import ExampleStatistics
+from experiments.reports.grouping import Grouping
 from experiments.tasks.findings import Chart, Findings, Section
 
 PRECISIONS = (0.90, 0.95, 0.98, 0.99)
@@ -22,10 +27,13 @@ class Threshold(TypedDict):
     warning: str | None
 
 
-def threshold_for(precision: float, confidence: np.ndarray, is_right: np.ndarray) -> Threshold:
-    """The lowest one, to four decimals, at and above which the answers reach this precision."""
-    from scipy.stats import beta
+def threshold_for(
+    precision: float, confidence: np.ndarray, is_right: np.ndarray, groups: np.ndarray | None
+) -> Threshold:
+    """The lowest one, to four decimals, at and above which the answers reach this precision.
 
+    `groups` has a number for each answer, or is None if they are not known.
+    """
     order = np.argsort(-confidence, kind="stable")
     steps, right = np.floor(confidence[order] * 10_000) / 10_000, np.cumsum(is_right[order])
     answered = np.arange(1, len(order) + 1)
@@ -33,26 +41,47 @@ def threshold_for(precision: float, confidence: np.ndarray, is_right: np.ndarray
     count = int(answered[enough[-1]]) if len(enough) else 0
     hits = int(right[count - 1]) if count else 0
     needed = math.ceil(round(FEWEST_ERRORS / (1 - precision), 6))
+    kept = order[:count]
+    bound = _lower_bound(is_right[kept], Groups.of(groups[kept])) if count and groups is not None else None
     return {
         "precision": precision,
         "threshold": float(steps[count - 1]) if count else None,
         "coverage": count / len(order),
         "observed_precision": hits / count if count else None,
-        "lower_bound": float(beta.ppf(0.05, hits, count - hits + 1)) if count else None,
+        "lower_bound": bound,
         "warning": "not reached"
         if not count
         else f"too few rows to tell: {count:,} of the {needed:,} needed"
         if count < needed
+        else "too few known groups to tell"
+        if bound is None
         else None,
     }
 
 
-def review(confidence: Sequence[float], is_right: Sequence[bool], unit: str = "rows") -> Findings:
-    sure, right = np.array(confidence, float), np.array(is_right, bool)
+def _lower_bound(is_right: np.ndarray, groups: Groups | None) -> float | None:
+    from scipy.stats import beta
+
+    tail, hits = 1 - bootstrap.LEVEL, int(is_right.sum())
+    if not groups:
+        return float(beta.ppf(tail, hits, len(is_right) - hits + 1))
+    statistics = ExampleStatistics("mean", is_right[:, None].astype(float))
+    return bootstrap.interval_of_score(statistics, groups, tail)[0] if groups.allow_interval else None
+
+
+def added_to(findings: Findings, grouping: Grouping) -> Findings:
+    """`grouping` is that of the reviewed rows. The claims about one row are a group in any case."""
+    if not findings.claims:
+        return findings
+    claimants, sure, right = map(np.array, zip(*findings.claims, strict=True))
+    groups = (
+        grouping.groups.numbers[claimants] if grouping.groups else claimants if grouping.is_known else None
+    )
+    unit = findings.claimed
     bins = np.array_split(np.argsort(sure, kind="stable"), min(BINS, len(sure)))
     claimed, actual = ([float(values[rows].mean()) for rows in bins] for values in (sure, right))
     error = sum(len(rows) * abs(a - b) for rows, a, b in zip(bins, claimed, actual, strict=True)) / len(sure)
-    thresholds = [threshold_for(precision, sure, right) for precision in PRECISIONS]
+    thresholds = [threshold_for(precision, sure, right, groups) for precision in PRECISIONS]
     table: list[Sequence[object]] = [("precision", "abstain_below", "still answered", "at least", "note")]
     for row in thresholds:
         lowest = "" if row["lower_bound"] is None else f"{row['lower_bound']:.1%}"
@@ -73,4 +102,5 @@ def review(confidence: Sequence[float], is_right: Sequence[bool], unit: str = "r
         f"Each point is a tenth of them. On average a point lies {100 * error:.1f} points from the diagonal.",
         charts=[Chart("confidence", "share that is right", {"model": (claimed, actual)}, has_diagonal=True)],
     )
-    return Findings([trust, calibration], figures={"thresholds": thresholds, "calibration_error": error})
+    figures = findings.figures | {"thresholds": thresholds, "calibration_error": error}
+    return dataclasses.replace(findings, sections=[trust, *findings.sections, calibration], figures=figures)
