@@ -7,6 +7,8 @@ import asyncio
 import json
 import os
 import re
+import select
+import socket
 import statistics
 import subprocess
 import sys
@@ -19,8 +21,6 @@ BAD_BODIES = (b"{", b'{"inputs": 7}', b'{"inputs": {"body": "a"}}')
 
 
 def serve_pipeline(folder):
-    import socket
-
     import transformers
     import uvicorn
 
@@ -76,12 +76,8 @@ def load(port, bodies, clients, check=lambda *_: None):
 
 
 def soak(port, pid, bodies, expected, count):
-    """In int8 a probability varies a little with its batch, so an answer must be nearest to its own."""
-    import numpy as np
     import psutil
 
-    names = list(expected[0]["probabilities"])
-    known = np.sqrt([list(each["probabilities"].values()) for each in expected])
     wrong, memory = [], []
 
     def check(number, status, answer):
@@ -89,8 +85,7 @@ def soak(port, pid, bodies, expected, count):
             is_right = status == 422
         else:
             scores = {each["label"]: each["score"] for each in json.loads(answer)[0]}
-            likeness = known @ np.sqrt([scores[name] for name in names])
-            is_right = status == 200 and likeness.argmax() == number % len(bodies)
+            is_right = status == 200 and scores == expected[number % len(bodies)]["probabilities"]
         wrong.extend([] if is_right else [number])
         if (number + 1) % (count // 5) == 0:
             memory.append(f"{psutil.Process(pid).memory_info().rss / 1e6:.0f}")
@@ -103,12 +98,63 @@ def soak(port, pid, bodies, expected, count):
     )
 
 
+def beside_the_largest(port, pid, texts):
+    """How long one line waits beside 8 MB, and how long the server works on after that client has left."""
+    import psutil
+
+    words, process = " ".join(texts).encode("ascii", "ignore").decode(), psutil.Process(pid)
+    for count in (1, 256):
+        body = json.dumps({"inputs": [(words * 50)[: 7_990_000 // count]] * count}).encode()
+        with socket.create_connection(("127.0.0.1", port)) as large:
+            large.sendall(REQUEST % (len(body), body))
+            waits, began = [], time.perf_counter()
+            while not select.select([large], [], [], 0.1)[0] and time.perf_counter() < began + 8:
+                waits += load(port, [b'{"inputs": "Where is my card?"}'], 1)[0]
+        left = time.perf_counter()
+        while process.cpu_percent(0.2) > 10:
+            pass
+        print(
+            f"Beside 8 MB in {count} texts, one line waits at most {max(waits):.2f} s. "
+            f"The server is idle {time.perf_counter() - left:.1f} s after their client has left",
+            flush=True,
+        )
+
+
+def measure(folder, texts, rounds, requests=0):
+    """Returns the texts a second that all clients get together."""
+    import experiments
+
+    from commands import command
+
+    model, bodies = experiments.load(folder), [json.dumps({"inputs": text}).encode() for text in texts]
+    expected, direct = model.predict(texts), []
+    for text in texts * 4:
+        began = time.perf_counter()
+        model.predict([text])
+        direct.append(time.perf_counter() - began)
+    began = time.perf_counter()
+    model.predict(texts * rounds)
+    in_batches = rounds * len(texts) / (time.perf_counter() - began)
+    print(f"{folder.name}: {len(direct) / sum(direct):.0f} texts/s one by one, {in_batches:.0f} all at once")
+    del model
+    began = time.perf_counter()
+    with started(command("mode=serve", f"run={folder}", "port=0")) as (port, pid):
+        load(port, bodies[:1], 1)
+        print(f"From the command to the first answer: {time.perf_counter() - began:.1f} s")
+        waits = 1000 * statistics.median(load(port, bodies * 4, 1)[0]), 1000 * statistics.median(direct)
+        print("One client waits {:.1f} ms, and a direct call takes {:.1f} ms".format(*waits))
+        rate = rounds * len(texts) / load(port, bodies * rounds, CLIENTS)[1]
+        print(f"{CLIENTS} clients: {rate:.0f} texts/s, {rate / in_batches:.2f} of all at once", flush=True)
+        if requests:
+            soak(port, pid, bodies, expected, requests)
+        beside_the_largest(port, pid, texts * 40)
+    return rate
+
+
 def main(peer, requests=100_000):
     import csv
 
-    import experiments
-
-    from commands import DATA, ROOT, call, command, train
+    from commands import DATA, ROOT, call, train
 
     common = "task=classify", "task.label=category", f"data.train={DATA / 'banking77/train_10.csv'}"
     run = train(*common, "recipe=quick", "trainer.epochs=0")["run"]
@@ -117,32 +163,10 @@ def main(peer, requests=100_000):
         "run"
     ]
     with open(DATA / "banking77/test.csv", newline="", encoding="utf-8") as file:
-        everything = [row["text"] for row in csv.DictReader(file)]
-    texts = everything[::40]  # one of each class
+        texts = [row["text"] for row in csv.DictReader(file)][::40]  # one of each class
     bodies = [json.dumps({"inputs": text}).encode() for text in texts]
-    model = experiments.load(run / "export/onnx_int8")
-    expected = model.predict(texts)
-    direct = []
-    for text in texts * 4:
-        began = time.perf_counter()
-        model.predict([text])
-        direct.append(time.perf_counter() - began)
-    began = time.perf_counter()
-    model.predict(texts * 40)
-    in_batches = 40 * len(texts) / (time.perf_counter() - began)
-    del model
-    began = time.perf_counter()
-    with started(command("mode=serve", f"run={run}/export/onnx_int8", "port=0")) as (port, pid):
-        load(port, bodies[:1], 1)
-        print(f"From the command to the first answer: {time.perf_counter() - began:.1f} s")
-        waits = 1000 * statistics.median(load(port, bodies * 4, 1)[0]), 1000 * statistics.median(direct)
-        print("One client waits {:.1f} ms, and a direct call takes {:.1f} ms".format(*waits))
-        ours = 40 * len(texts) / load(port, bodies * 40, CLIENTS)[1]
-        print(
-            f"{CLIENTS} clients: {ours:.0f} texts/s, {ours / in_batches:.2f} of predicting them all at once",
-            flush=True,
-        )
-        soak(port, pid, bodies, expected, int(requests))
+    ours = measure(run / "export/onnx_int8", texts, 40, int(requests))
+    measure(run, texts, 20)
     line = [peer, __file__, "--pipeline", plain / "export/huggingface"]
     with started(line, env=os.environ | {"PYTHONPATH": str(ROOT / "src")}) as (port, _):
         load(port, bodies, CLIENTS)

@@ -91,10 +91,11 @@ def seconds_for(function, *arguments):
 def time_one(kind, folder):
     predict, texts = predictor(kind, folder), json.load(sys.stdin)
     predict(texts[:BATCH])
-    latency = statistics.median(seconds_for(predict, [text]) for text in texts)
+    alone = [seconds_for(predict, [text]) for text in texts]
     total = sum(seconds_for(predict, texts[start : start + BATCH]) for start in range(0, len(texts), BATCH))
     print(
-        f"{kind}: {1000 * latency:.2f} ms for one text, "
+        f"{kind}: {1000 * statistics.median(alone):.2f} ms for one text, "
+        f"{len(texts) / sum(alone):,.0f} texts/s one by one, "
         f"{len(texts) / total:,.0f} texts/s in batches of {BATCH}",
         flush=True,
     )

@@ -20,10 +20,11 @@ def onnx_runner(folder: str) -> PaddedRunner:
         expected = migrations.migrated(storage.read_json(record), record).get("model_digest")
         if expected not in (None, fingerprints.of_bytes(content)):
             raise DamagedFile(f"{path} is not the file that {record} describes. Export it again.")
-    session = OnnxSession(content)
+    # This operator scales by all that it is given, and not every export keeps a batch's rows apart by itself.
+    runs_singly = b"DynamicQuantizeLinear" in content
+    session = OnnxSession(content, has_small_batches=runs_singly)
 
     def run(batches: Iterable[Outputs]) -> Iterable[Outputs]:
         return session.run({name: batch[INPUTS[name]] for name in session.inputs} for batch in batches)
 
-    # This operator scales by all that it is given, and not every export keeps a batch's rows apart by itself.
-    return PaddedRunner(run, batch_tokens=1) if b"DynamicQuantizeLinear" in content else PaddedRunner(run)
+    return PaddedRunner(run, batch_tokens=1) if runs_singly else PaddedRunner(run)
