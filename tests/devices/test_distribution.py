@@ -114,7 +114,9 @@ train("strategy.cpu_replicas=2", "tuning=frozen")
 own = tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
 assert own.reduce("SUM", own.run(lambda: tf.ones([7])), axis=None).numpy().tolist() == [2] * 7
 assert model.predict(["a refund", "my parcel"]) == before
-extended = model._predictor.engine._learner.cluster.strategy.extended
+for one, other in zip(before, model.predict(["a refund", "my parcel"] * 1025)[-2:]):  # on all replicas
+    assert all(abs(other["probabilities"][name] - p) < 1e-5 for name, p in one["probabilities"].items())
+extended = model._predictor.engine.built.cluster.strategy.extended
 assert type(extended._cross_device_ops).__name__ == "CollectiveAllReduce"
 """
 

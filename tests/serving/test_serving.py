@@ -208,6 +208,14 @@ def test_cancelled_work_stops_between_batches(trained, is_export):
     assert "map_in_threads" in [entry.name for entry in stop.traceback]
 
 
+@pytest.mark.parametrize("settings", [[], ["trainer.xla=true"]])
+def test_a_run_answers_without_preparing_files(trained, monkeypatch, settings):
+    monkeypatch.delattr("experiments.features.cache.features_of")
+    answers = experiments.load(Path(trained).parents[1], *settings).predict(TEXTS)
+    for answer, exported in zip(answers, experiments.load(trained).predict(TEXTS), strict=True):
+        assert answer["probabilities"] == pytest.approx(exported["probabilities"], abs=1e-5)
+
+
 def test_another_host_brings_a_warning(trained, private_network, tmp_path):
     process = start_command(
         "mode=serve", f"run={trained}", "host=0.0.0.0", cwd=tmp_path, prefix=private_network

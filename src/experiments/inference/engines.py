@@ -1,11 +1,13 @@
 """What runs a model over rows: TensorFlow, or for an ONNX export its own runtime."""
 
 import itertools
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from experiments.config.schema import Config
+from experiments.core import cancellation
 from experiments.core.console import Progress
 from experiments.core.errors import UserError
 from experiments.datasets.examples import GIVEN, Keyed, Split
@@ -59,6 +61,7 @@ class TensorFlowEngine:
     def __init__(self, task: AnyTask, fitted: FittedTask, cluster: "Cluster | None") -> None:
         self._task, self._fitted, self._cluster = task, fitted, cluster
         self._prepared: dict[Split, Features] = {}
+        self._strategy_in_use = threading.Lock()  # the server's threads must take turns on the replicas
 
     @cached_property
     def built(self) -> "BuiltModel":
@@ -100,11 +103,11 @@ class TensorFlowEngine:
         featurizer, cluster = self._fitted.featurizer, self.built.cluster
         # A TPU runs only what its strategy feeds it.
         if cluster.device == "TPU" or (cluster.replicas > 1 and len(examples) > MANY_EXAMPLES):
-            with cache.features_of(featurizer, examples, self._task.config) as features:
+            config = self._task.config
+            with self._strategy_in_use, cache.features_of(featurizer, examples, config) as features:
                 tally.add_stored(vars(features.tally))
-                yield from self.built.outputs(features, "Predicting")
-        else:
-            yield from outputs_of(_keyed(examples), GIVEN, featurizer, self._direct_runner, tally)
+                return iter(list(self.built.outputs(features, "Predicting", cancellation.check)))
+        return outputs_of(_keyed(examples), GIVEN, featurizer, self._direct_runner, tally)
 
     @cached_property
     def _direct_runner(self) -> "DirectRunner":
