@@ -119,7 +119,7 @@ def test_frozen_weights_stay_unchanged_and_out_of_the_checkpoints(run, toy, meth
     model = experiments.load(result.run)
     final = {
         name: variable.numpy()
-        for name, variable in model._predictor.engine._learner.parameters.variables.items()
+        for name, variable in model._predictor.engine.built.parameters.variables.items()
     }
     changed = {
         name for name, value in final.items() if name not in original or (value != original[name]).any()
