@@ -35,6 +35,7 @@ NAMES = {
     "task.loss": "focal",
     "task.head": "mean",
     "data.encoding": "cp1252",
+    "data.fields": "{text:message}",
     "export_format": "huggingface",
     "model.family": "experiments.models.families.bert.FAMILY",
     "trainer.callbacks": "tf_keras.callbacks.Callback",
@@ -45,6 +46,7 @@ CONTEXTS = {
         f"data.train={TABLE} trainer.epochs=1 tuning=lora schedule=cyclic task.head=mean",
         f"data.train={TABLE} data.folds=3 task.kind=multilabel",
         "data=sample data.eval={workbook}",
+        "data=sample model.source={deep}",
     ],
     "nq": ["data=sample task.ranker={encoder}"],
 }
@@ -58,8 +60,9 @@ def paths(tmp_path_factory):
     (folder / "table.csv").write_text("".join(TABLE.read_text().splitlines(keepends=True)[:60]))
     (folder / "vocab.txt").write_text((encoder / "vocab.txt").read_text().replace("\na\nb\n", "\nb\na\n"))
     (folder / "book.xlsx").touch()
+    write_toy_bert(folder / "deep", layers=3, hidden=8)
     files = {"table": "table.csv", "encoder": "encoder", "vocab": "vocab.txt", "workbook": "book.xlsx"}
-    return {kind: str(folder / name) for kind, name in files.items()}
+    return {kind: str(folder / name) for kind, name in (files | {"deep": "deep"}).items()}
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,7 @@ def _checked(schema: type, values: Json, problems: list[str], prefix: tuple[str,
             if parts[0] == "model":
                 del parts[1:2]  # the kind, which pydantic names before the key
             key = ".".join(map(str, parts[:2] if parts[0] != "checkpoint" else parts[:1]))
-            if error["type"] == "missing" or (error["input"] is None and parts[0].startswith("method.")):
+            if error["type"] == "missing" or (error["input"] is None and key.startswith("method.")):
                 problems.append(f"{key} is missing.")
             elif error["type"] == "unexpected_keyword_argument":
                 problems.append(f"{key} is not a setting. To list them, remove it and add --cfg job.")
