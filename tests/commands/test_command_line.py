@@ -10,6 +10,7 @@ import yaml
 from experiments import UserError
 from experiments.commands import composition
 from experiments.commands.overrides import protect
+from experiments.runs.identity import comparable_settings
 
 from support import ROOT, only_run, run_command
 
@@ -111,7 +112,7 @@ def test_every_shipped_option_makes_a_valid_config():
         if path.parent.name == "method":
             assert list(config.method) == [path.stem]
         elif path.parent.name != "data":
-            assert config.choices[path.parent.name] == path.stem
+            assert comparable_settings(config)[path.parent.name] == path.stem
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """The names under which tables show a run's task, optimizer, schedule, tuning and strategy."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from importlib import resources
+
+import yaml
 
 from experiments.core.json_values import Json, JsonObject
 
@@ -18,7 +21,16 @@ def replaced_options(
     shown = {}
     for key, value in implied.items():
         group, _, name = key.partition(".")
-        is_built_in = (resources.files("experiments.conf") / group / f"{choices.get(group)}.yaml").is_file()
-        if value != choices.get(group) and (key in typed or (name == "_target_" and is_built_in)):
+        option = choices.get(group)
+        target = _built_in_target(group, option) if name == "_target_" else None
+        if value != (target or option) and (target or key in typed):
             shown[group] = value
     return shown | ({TASK_OPTION: choices["task"]} if "task" in shown else {})
+
+
+@functools.cache
+def _built_in_target(group: str, option: str | None) -> str | None:
+    file = resources.files("experiments.conf") / group / f"{option}.yaml"
+    values = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
+    target: str | None = values.get(group, values).get("_target_")
+    return target
