@@ -41,6 +41,7 @@ def test_a_classification_task(docs, toy, tmp_path):
     assert (Path(run.path).parent.name, run.result()["eval"]["examples"]) == ("mood", 2)
 
 
+@pytest.mark.heavy
 def test_a_metric_picks_the_weights_with_the_least_of_it(docs):
     result = docs(METRIC, "optimizer.lr=0.01", "trainer.epochs=5")
     history = [point["cost"] for point in Run(result.run).read("history.json")["eval"]]
@@ -86,6 +87,7 @@ def test_a_family_loads_trains_and_exports_under_its_own_names(docs, tmp_path):
     assert "score.weight" in load_file(folder / "model.safetensors")
 
 
+@pytest.mark.heavy
 def test_a_task_with_a_target_for_each_token_is_learnt_and_exported(run, monkeypatch):
     monkeypatch.chdir(ROOT / "examples/capitals")
     monkeypatch.syspath_prepend(ROOT / "examples/capitals")
@@ -95,6 +97,7 @@ def test_a_task_with_a_target_for_each_token_is_learnt_and_exported(run, monkeyp
     assert Path(result.run, "export/saved_model/1/saved_model.pb").exists()
 
 
+@pytest.mark.heavy
 def test_the_api_leaves_the_callers_precision_and_graph_options_alone(run):
     keras.mixed_precision.set_global_policy("mixed_float16")
     tf.config.optimizer.set_experimental_options({"constant_folding": True, "arithmetic_optimization": None})

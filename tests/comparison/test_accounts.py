@@ -57,19 +57,10 @@ def write_noise(path, kind, repeats):
         csv.writer(file).writerows([("text", "label", "shop", "day"), *random.permutation(rows).tolist()])
 
 
-QUICK_CASES = [
-    ("classes", "repeated", "estimate"),
-    ("multilabel", "groups", "holdout"),
-    ("regression", "groups", "fold"),
-]
-
-
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("kind", "repeats", "way"),
-    [
-        pytest.param(*case, marks=() if case in QUICK_CASES else pytest.mark.heavy)
-        for case in ((k, r, w) for k in KINDS for r in ("once", "repeated", "groups") for w in WAYS)
-    ],
+    [(k, r, w) for k in KINDS for r in ("once", "repeated", "groups") for w in WAYS],
 )
 def test_labels_that_cannot_be_learnt_score_as_chance_or_carry_a_caveat(
     run, wide, tmp_path, kind, repeats, way
@@ -97,6 +88,7 @@ def test_holding_out_row_by_row_flatters_and_says_so(run, wide, tmp_path):
     assert result["accounts"]["cross_validation"]["trained_on"] > 600
 
 
+@pytest.mark.heavy
 def test_a_score_on_training_rows_says_so_wherever_it_is_shown(run, tmp_path, caplog, printed):
     seen = f"data.eval={TICKETS}/train.csv"
     trained = run(
@@ -120,6 +112,7 @@ def test_a_score_on_training_rows_says_so_wherever_it_is_shown(run, tmp_path, ca
         assert "120 of 120 rows were trained on" in text
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("edited", ["eval.csv", "train.csv"])
 def test_a_report_follows_corrected_labels(run, tmp_path, edited):
     shutil.copytree(TICKETS, tmp_path / "data")
@@ -167,6 +160,7 @@ def test_rates_are_not_ranked_by_a_score_from_before_fine_tuning(run, tmp_path, 
     }
 
 
+@pytest.mark.heavy
 def test_models_are_compared_over_the_same_classes_and_by_any_metric(run, tmp_path, printed):
     lines = (TICKETS / "eval.csv").read_text().splitlines(keepends=True)
     (tmp_path / "two.csv").write_text(

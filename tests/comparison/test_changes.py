@@ -15,6 +15,7 @@ TICKETS = SAMPLES / "tickets"
 FITTED = "task=classify recipe=quick trainer.epochs=0"
 
 
+@pytest.mark.heavy
 def test_blank_and_repeated_ids_shift_no_count(run, tmp_path, printed):
     with open(TICKETS / "train.csv") as file:
         rows = [(row["text"], row["label"]) for row in csv.DictReader(file)]

@@ -39,6 +39,7 @@ def outputs(toy, tmp_path_factory):
     return folder
 
 
+@pytest.mark.heavy
 def test_tuning_by_the_loss_chooses_the_lowest(outputs):
     trials = [
         ({"optimizer.lr": record.config["optimizer.lr"]}, record)
@@ -48,6 +49,7 @@ def test_tuning_by_the_loss_chooses_the_lowest(outputs):
     assert tuning.best_of(trials) == {"optimizer.lr": 7e-3}
 
 
+@pytest.mark.heavy
 def test_a_row_names_a_step_only_if_all_of_its_seeds_kept_it(outputs, tmp_path, printed):
     first, second = (
         Run(str(shutil.copytree(each, tmp_path / each.name)))
@@ -60,6 +62,7 @@ def test_a_row_names_a_step_only_if_all_of_its_seeds_kept_it(outputs, tmp_path, 
         assert ("the weights of step" in printed(tmp_path)) == (steps == (160, 160))
 
 
+@pytest.mark.heavy
 def test_the_table_shows_what_differs_and_judges_it(outputs):
     done = run_command(
         outputs, "--json", module="experiments.compare", cwd=outputs, env={"PYTHONPROFILEIMPORTTIME": "1"}
@@ -76,6 +79,7 @@ def test_the_table_shows_what_differs_and_judges_it(outputs):
     assert worse["difference_low"] < worse["mean"] - best["mean"] < worse["difference_high"]
 
 
+@pytest.mark.heavy
 def test_every_format_and_the_plot(outputs, printed):
     assert "different versions of the code" in printed(outputs, "--plot", outputs / "plot.png")
     assert (outputs / "plot.png").read_bytes().startswith(b"\x89PNG")

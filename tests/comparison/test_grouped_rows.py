@@ -55,6 +55,7 @@ def second_row(document):
     return table["rows"][1], table["notes"]
 
 
+@pytest.mark.heavy
 def test_intervals_are_those_of_one_row_for_each_group(trained, printed):
     weak, strong = map(rights_by_shop, trained)
     exact = stats.binomtest(int(weak.sum()), SHOPS).proportion_ci()
@@ -72,13 +73,15 @@ def test_intervals_are_those_of_one_row_for_each_group(trained, printed):
     assert [row["difference_low"], row["difference_high"]] == pytest.approx(paired, abs=0.02)
 
 
+@pytest.mark.heavy
 def test_a_gap_on_one_seed_is_not_marked_as_noise(trained, printed):
     table = printed(*trained, "--table")
     assert f"{rights_by_shop(trained[0]).mean():.4f}§" in table and "§ marks a score that is behind" in table
     assert r"$^\S$" in printed(*trained, "--latex")
 
 
-@pytest.mark.parametrize("runs_again", [False, pytest.param(True, marks=pytest.mark.heavy)])
+@pytest.mark.heavy
+@pytest.mark.parametrize("runs_again", [False, True])
 def test_the_loss_gets_a_verdict(trained, printed, runs_again):
     weak, strong = (Run(run).result()["eval"]["loss"] for run in trained)
     on = ["--on", Path(trained[0]).parents[2] / "shops.csv"] * runs_again
@@ -97,6 +100,7 @@ def test_too_few_groups_give_no_interval_and_no_verdict(trained, tmp_path, print
     assert (row["verdict"], row["difference_low"]) == ("too few groups to tell", None)
 
 
+@pytest.mark.heavy
 def test_runs_that_stored_no_groups_get_them_from_their_files_or_else_no_interval(trained, tmp_path, printed):
     expected = report_of(trained[0])["interval"], second_row(printed(*trained, "--json"))[0]["difference_low"]
     copies = [shutil.copytree(run, tmp_path / Path(run).name) for run in trained]

@@ -24,6 +24,7 @@ def rows_in(document):
     return table["rows"]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("key", "name", "contents"),
     [
@@ -127,6 +128,7 @@ class Undeclared(ClassificationTask[Settings]):
 """
 
 
+@pytest.mark.heavy
 def test_runs_meet_only_on_the_same_rows_whatever_their_task_declares(run, tmp_path, monkeypatch, printed):
     Path(tmp_path, "undeclared_task.py").write_text(UNDECLARED)
     Path(tmp_path, "conf/task").mkdir(parents=True)

@@ -76,6 +76,7 @@ def test_an_interval_has_a_width_and_stays_in_range(right):
     assert 0 <= low <= right / 20 <= high <= 1 and high - low > 0.1
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["Uneven sizes", "By macro-F1, each group with one of eight classes"])
 def test_twenty_groups_of_uneven_size_keep_the_level_that_single_rows_miss(name):
     simulation = runpy.run_path(ROOT / "benchmarks/grouped_verdicts.py")

@@ -58,6 +58,7 @@ def test_the_promises_are_kept(task, methods, promises, with_toy_model, capitals
             PROMISES[promise](subject)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("task", COMMANDS)
 def test_the_methods_that_do_not_fit_are_refused_from_the_command_alone(task, capitals, tmp_path):
     def is_refused(method):

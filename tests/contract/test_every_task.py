@@ -30,8 +30,8 @@ HEAVY = {
     "classify": {"export_onnx_int8", "export_saved_model"},
     "capitals": DEAR - {"untidy_report"} | {"neighbours"},
     "ner": DEAR | {"neighbours"},
-    "nq": DEAR,
-    "translate": DEAR | {"neighbours"},
+    "nq": DEAR | {"replicas"},
+    "translate": DEAR | {"neighbours", "replicas", "loops"},
     # These have the model of classify or of nq, and differ in how they read and score rows.
     **dict.fromkeys(["demo", "glue", "imdb", "mood", "squad"], DEAR | OF_THE_MODEL),
     **dict.fromkeys(["nq_tables", "multilabel", "regression"], PROMISES.keys()),

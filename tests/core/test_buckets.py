@@ -60,6 +60,7 @@ assert storage.read_json("gs://bucket/result.json") == []
 """
 
 
+@pytest.mark.heavy
 def test_files_are_whole_and_need_no_access_to_the_bucket_itself(client, bucket):
     client(FILES)
     statuses = {request[2] for request in bucket.requests()}

@@ -98,6 +98,7 @@ def test_a_digest_ignores_letter_case_and_spacing(respell, tmp_path):
     assert train == again and len(set(train)) == len(rows)
 
 
+@pytest.mark.heavy
 def test_a_row_that_the_featurizer_skips_keeps_its_place(capitals, tmp_path):
     (tmp_path / "new.txt").write_text(f"One Two\n{LONG}\nthree\n{LONG}\n")
     result = capitals("trainer.steps=1", f"data.eval={tmp_path}/new.txt")

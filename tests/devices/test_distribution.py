@@ -31,6 +31,7 @@ def assert_same(run, alone):
     assert run.result()["eval"] == pytest.approx(alone.result()["eval"], abs=1e-5)
 
 
+@pytest.mark.heavy
 def test_two_replicas_equal_one(command, tmp_path, alone):
     command(f"{EXACT} strategy=mirrored strategy.cpu_replicas=2 trainer.loop=fit trainer.xla=true")
     assert only_run(tmp_path).read("environment.json")["replicas"] == 2

@@ -44,9 +44,8 @@ TASKS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "settings", [TASKS[0], *(pytest.param(each, marks=pytest.mark.heavy) for each in TASKS[1:])]
-)
+@pytest.mark.heavy
+@pytest.mark.parametrize("settings", TASKS)
 def test_a_step_never_waits(settings, two_layers, monkeypatch):
     monkeypatch.setattr("experiments.kernels.onednn.takes", lambda x: False)
     found = waits_of(two_layers, "trainer.precision=float32", *settings.split())

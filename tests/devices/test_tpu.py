@@ -153,6 +153,7 @@ experiments.load(sys.argv[2]) if sys.argv[1] == "load" else main()
 LOADS_LIBTPU = "NEXT_PLUGGABLE_DEVICE_USE_C_API TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "variables"),

@@ -21,9 +21,8 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize(
-    "settings", [pytest.param(name, marks=[] if "classify" in name else pytest.mark.heavy) for name in ROWS]
-)
+@pytest.mark.heavy
+@pytest.mark.parametrize("settings", ROWS)
 def test_from_python_and_from_a_file(run, tmp_path, settings):
     folder, rows = run(settings, "data=sample", "task.max_length=48", "trainer.steps=1").run, ROWS[settings]
     assert [answer.get("truncated") for answer in experiments.load(folder).predict(rows)] == [None, True]

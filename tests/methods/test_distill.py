@@ -49,10 +49,6 @@ def teacher(two_layers, tmp_path_factory):
     )
 
 
-def heavy(*cases):
-    return [pytest.param(case, marks=pytest.mark.heavy) for case in cases]
-
-
 def taught_by(source):
     return "method=distill", f"method.distill.teacher={source}"
 
@@ -104,10 +100,10 @@ def served_alone(model, feature):
     ("task", "more"),
     [
         ("classes", "trainer.accumulate=1"),
-        ("multilabel", "trainer.accumulate=1"),
-        ("regression", "trainer.accumulate=1"),
-        ("ner", "trainer.accumulate=2"),
-        ("squad", "trainer.accumulate=3"),
+        pytest.param("multilabel", "trainer.accumulate=1", marks=pytest.mark.heavy),
+        pytest.param("regression", "trainer.accumulate=1", marks=pytest.mark.heavy),
+        pytest.param("ner", "trainer.accumulate=2", marks=pytest.mark.heavy),
+        pytest.param("squad", "trainer.accumulate=3", marks=pytest.mark.heavy),
         pytest.param("nq", "task.include_unknowns=0.1", marks=pytest.mark.heavy),
         pytest.param("squad", "trainer.xla=true", marks=pytest.mark.heavy),
     ],
@@ -155,7 +151,8 @@ def test_the_loss_and_its_gradient_are_the_papers(task, more, teacher, toy, tmp_
         np.testing.assert_allclose(tf.convert_to_tensor(ours), tf.convert_to_tensor(theirs), atol=5e-5)
 
 
-@pytest.mark.parametrize("task", ["multilabel", "ner", *heavy("regression", "squad")])
+@pytest.mark.heavy
+@pytest.mark.parametrize("task", ["multilabel", "ner", "regression", "squad"])
 def test_a_run_ends_with_the_student_beside_its_teacher(task, teacher, run, tmp_path, caplog):
     taught = teacher(task)
     student = run(TASKS[task], *SHORT, *taught_by(taught.run), write_pool(tmp_path, task))
@@ -168,6 +165,7 @@ def test_a_run_ends_with_the_student_beside_its_teacher(task, teacher, run, tmp_
     assert len(report["lines"]) == 3 and all(line in caplog.text for line in report["lines"])
 
 
+@pytest.mark.heavy
 def test_a_published_teacher_may_have_other_words_and_another_order_of_labels(toy, tmp_path):
     labels = ["Technical", "shipping", "BILLING", "account"]
     words = toy_vocabulary()
@@ -189,6 +187,7 @@ def test_a_published_teacher_may_have_other_words_and_another_order_of_labels(to
     np.testing.assert_allclose(tf.nn.softmax(train.field("teacher/0")), expected, atol=1e-5)
 
 
+@pytest.mark.heavy
 def test_an_onnx_teacher_answers_once_and_its_rows_count_as_trained_on(teacher, run, tmp_path, monkeypatch):
     taught = teacher("classes")
     experiments.run("mode=export", f"run={taught.run}", "export_format=onnx", f"output={tmp_path}")
@@ -214,7 +213,8 @@ def test_an_onnx_teacher_answers_once_and_its_rows_count_as_trained_on(teacher, 
     assert "1 rows were in data.unlabelled" in json.dumps(account.details["accounts"])
 
 
-@pytest.mark.parametrize("more", ["model.keep_layers=1", *heavy("tuning=frozen")])
+@pytest.mark.heavy
+@pytest.mark.parametrize("more", ["model.keep_layers=1", "tuning=frozen"])
 def test_a_quick_run_teaches_one_like_itself(more, teacher, tmp_path):
     taught = teacher("classes", "recipe=quick")
     student = experiments.run(f"like={taught.run}", more, *taught_by(taught.run), write_pool(tmp_path, ""))

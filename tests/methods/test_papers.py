@@ -135,6 +135,7 @@ def test_contrastive(toy, parts):
     bench.check(plain)
 
 
+@pytest.mark.heavy
 def test_the_walk_throughs_sam_takes_the_gradient_at_the_worst_nearby_weights(toy, idea):
     bench = Bench(toy, "method=sam", "method.sam.rho=0.5", "optimizer.clip_norm=0", config_dir=idea / "conf")
 

@@ -128,6 +128,7 @@ def test_a_dense_layer_learns_and_the_stored_run_gives_the_reported_score(run):
     assert again.eval == pytest.approx({key: result.eval[key] for key in again.eval}, abs=1e-6)
 
 
+@pytest.mark.heavy
 def test_a_run_that_did_not_save_its_layers_says_so(run, monkeypatch):
     with monkeypatch.context() as as_released:
         as_released.setattr(Parameters, "adopt", lambda *_: None)
@@ -139,6 +140,7 @@ def test_a_run_that_did_not_save_its_layers_says_so(run, monkeypatch):
             experiments.run(command, f"run={result.run}")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -99,6 +99,7 @@ def test_the_kept_layers_are_evenly_spaced(tmp_path, kept):
     assert largest_gap(ours.pretrained_weights(), plain.pretrained_weights()) == 0
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "count"), [*((family, 1) for family in FAMILIES), ("modernbert", 2)])
 def test_every_family_with_fewer_layers_is_the_plain_model_of_those(tmp_path, family, count):

@@ -79,6 +79,7 @@ def test_with_model_gardens_weights_the_encoder_equals_theirs(tmp_path, network,
         assert tf_checkpoints._garden_keys_by_place(shapes) == tf_checkpoints.BertCheckpoint(prefix).keys
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 def test_a_tf_hub_saved_model_loads(tmp_path):
     config = legacy_configs.BertConfig(
@@ -98,6 +99,7 @@ def test_a_tf_hub_saved_model_loads(tmp_path):
     assert_equals_garden(tmp_path / "hub", encoder)
 
 
+@pytest.mark.heavy
 def test_googles_original_folder_loads_and_trains(data, tmp_path):
     folder = shutil.copytree(data / "tf1_bert_toy", tmp_path / "bert [toy]")
     weights = (
@@ -159,6 +161,7 @@ def test_the_bert_joint_checkpoint_loads_with_its_heads(data, tmp_path):
     assert (parameters.variables["head/span/kernel"].numpy() == tensors["cls/nq/output_weights"].T).all()
 
 
+@pytest.mark.heavy
 def test_model_gardens_records_give_the_features_that_their_texts_do(toy, run, tmp_path):
     texts = task_for(*toy, "task=glue", "task.name=mrpc", "data=sample", "task.max_length=20")
     examples = examples_of(texts)
@@ -203,6 +206,7 @@ def test_a_trained_head_is_loaded_by_its_label_names(tmp_path):
         )
 
 
+@pytest.mark.heavy
 @pytest.mark.hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 def test_a_fine_tuned_hub_model_evaluates_without_a_run():
     source = "model.source=distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -104,9 +104,12 @@ def test_predictions_abstain_and_keep_the_inputs_columns(run, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["squad", "nq"])
-def test_an_answer_has_its_offsets_and_a_probability(run, task):
+def test_an_answer_has_its_offsets_and_a_probability(run, task, tmp_path):
     context = "The  lamp 😀 was built\n\nin Harwick by a baker."
-    trained = run(f"task={task} data=sample task.max_length=64 trainer.steps=0").run
+    # Every validation row has an answer, so the threshold does not decline this question.
+    rows = tmp_path / "rows.csv"
+    rows.write_text(f'question,context,answer\nWhere?,"{context}",Harwick\n', encoding="utf-8")
+    trained = run(f"task={task} data.train={rows} data.eval={rows} task.max_length=64 trainer.steps=0").run
     [answer] = experiments.load(trained).predict([("Where?", context)])
     assert (
         context[answer["start"] : answer["end"]].split()
@@ -125,6 +128,7 @@ def test_load_takes_a_model_with_a_trained_head(tmp_path):
         experiments.load(write_toy_bert(tmp_path / "plain"))
 
 
+@pytest.mark.heavy
 @pytest.mark.hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 def test_load_takes_a_hub_id():
     model = experiments.load("distilbert/distilbert-base-uncased-finetuned-sst-2-english")

@@ -105,7 +105,7 @@ def plant(choice):
     return {path: state_of(path) for path in [*planted, step, *moved.iterdir()]}
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(2, 12))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(1, 12))])
 def test_every_mode_leaves_what_the_user_planted(project, seed, capsys):
     planted = plant(random.Random(seed))
     for command in COMMANDS:
@@ -144,6 +144,7 @@ def test_an_export_that_fails_to_arrive_leaves_the_working_one(project, monkeypa
     assert files_in(folder) | {ledger: None} == before | {ledger: None}
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("known_by", ["its pin", "its settings"])
 def test_cleaning_keeps_the_checkpoint_that_another_run_starts_from(project, known_by):
     place = "too/deep/to/be/found" if known_by == "its pin" else "outputs"

@@ -105,6 +105,7 @@ def check_every_look(page, name):
     assert page.title() != "run"
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["report", "names", "table", "changes"])
 def test_a_page_looks_right_and_needs_no_network(name, hostile, page):
     fetched = []
@@ -114,6 +115,7 @@ def test_a_page_looks_right_and_needs_no_network(name, hostile, page):
     assert set(fetched) <= {"file", "data"}
 
 
+@pytest.mark.heavy
 def test_the_comparison_leads_with_its_answer_and_a_command_that_works(hostile, page):
     page.set_viewport_size({"width": 375, "height": 667})
     page.goto(f"file://{hostile}/comparison.html")
@@ -129,6 +131,7 @@ def test_the_comparison_leads_with_its_answer_and_a_command_that_works(hostile, 
     assert copied[:3] == ["python", "-m", "experiments"] and experiments.run(*copied[3:]).details["files"]
 
 
+@pytest.mark.heavy
 def test_wrong_rows_lead_to_the_file_and_are_filtered_by_keyboard(hostile, page):
     page.goto(f"file://{hostile}/report.html")
     wrong = page.locator("section", has=page.get_by_role("heading", name="Wrong rows"))
@@ -154,6 +157,7 @@ def test_wrong_rows_lead_to_the_file_and_are_filtered_by_keyboard(hostile, page)
     assert 0 < wrong.locator("li:visible").count() < total
 
 
+@pytest.mark.heavy
 def test_the_search_sees_whole_texts_and_none_of_our_captions_and_outlasts_back(hostile, page):
     page.goto(f"file://{hostile}/report.html")
     wrong = page.locator("section", has=page.get_by_role("heading", name="Wrong rows"))
@@ -181,6 +185,7 @@ def test_the_search_sees_whole_texts_and_none_of_our_captions_and_outlasts_back(
     assert wrong.inner_text().count("needle") == 1
 
 
+@pytest.mark.heavy
 def test_two_models_rows_have_their_file_and_line(hostile, page):
     page.goto(f"file://{hostile}/changes.html")
     lines = Path(hostile, "t.csv").read_text().split("\n")
@@ -190,6 +195,7 @@ def test_two_models_rows_have_their_file_and_line(hostile, page):
         assert lines[int(re.match(r"t\.csv, line (\d+)", place)[1]) - 1].startswith(f"{name},")
 
 
+@pytest.mark.heavy
 def test_tables_are_named_by_their_files_and_an_edited_file_gets_a_notice(hostile, page):
     page.goto(f"file://{hostile}/names.html")
     headings = page.get_by_role("heading", name="macro_f1 on eval").all_inner_texts()

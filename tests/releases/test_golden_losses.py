@@ -16,6 +16,7 @@ COMMON = (
     "optimizer.epsilon=1e-4"
 )
 GOLDEN = json.loads(Path(__file__).with_name("golden_losses.json").read_text())
+QUICK = ("task=demo", "task=nq")
 
 
 def losses(settings):
@@ -26,7 +27,10 @@ def losses(settings):
     return [round(point["loss"], 7) for point in history["train"] + history["eval"]]
 
 
-@pytest.mark.parametrize("settings", GOLDEN)
+@pytest.mark.parametrize(
+    "settings",
+    [pytest.param(each, marks=() if each.startswith(QUICK) else pytest.mark.heavy) for each in GOLDEN],
+)
 def test_losses_are_unchanged(format_1, settings):
     found = losses(settings)
     assert found == pytest.approx(GOLDEN[settings], rel=2e-5), found

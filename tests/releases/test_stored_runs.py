@@ -138,14 +138,12 @@ def test_a_run_is_known_by_a_callback_that_does_not_say_that_it_only_watches(rel
     assert not finds_it()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "name",
     [
         *("finished", "few_labels", "ranked", "capitals", *HELD_OUT),
-        *(
-            pytest.param(name, marks=HEAVY)
-            for name in ("interrupted", "thresholds", "tagger", "lora", "nq", "translation", "mood")
-        ),
+        *("interrupted", "thresholds", "tagger", "lora", "nq", "translation", "mood"),
     ],
 )
 def test_a_run_is_scored_again_on_the_rows_that_it_was_scored_on(format_3, name):
@@ -159,7 +157,8 @@ def test_a_run_is_scored_again_on_the_rows_that_it_was_scored_on(format_3, name)
     assert_same_counts(result.details["accounts"], stored["accounts"])
 
 
-@pytest.mark.parametrize("name", ["nq_table", pytest.param("squad_table", marks=HEAVY)])
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["nq_table", "squad_table"])
 def test_a_run_that_is_extended_keeps_its_held_out_rows(format_3, name):
     stored = format_3["runs"][name]
     result = experiments.run(f"run={stored['folder']}", "trainer.steps=7")
@@ -185,6 +184,7 @@ def test_a_run_gets_a_report(format_1, name):
     assert "texts are missing" not in Path(stored["folder"], "report/index.html").read_text()
 
 
+@pytest.mark.heavy
 def test_old_and_new_runs_are_compared_as_one_setting(format_1, tmp_path):
     repeat(format_1["runs"]["finished"]["command"], "seed=1")
     done = run_command("outputs", "--json", module="experiments.compare", cwd=tmp_path)
@@ -194,7 +194,7 @@ def test_old_and_new_runs_are_compared_as_one_setting(format_1, tmp_path):
     assert sum(row["verdict"] in ("worse", "within noise") for row in tables["classify"]) == 1
 
 
-@pytest.mark.parametrize("number", [1, pytest.param(2, marks=HEAVY), 3])
+@pytest.mark.parametrize("number", [pytest.param(1, marks=HEAVY), pytest.param(2, marks=HEAVY), 3])
 def test_a_search_goes_on_with_its_trials(release, number):
     search = release(number)["search"].split()[1:]
     before = checkpoints_in("search")
@@ -215,13 +215,12 @@ def test_a_finished_study_trains_nothing_again_and_gives_the_same_table(format_3
     assert Path("studied/paper/table.md").read_text().splitlines()[2:4] == [plain, after_mrpc]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("number", "name"),
     [
-        (2, "quick"),
-        (3, "nq_table"),
-        *(pytest.param(2, name, marks=HEAVY) for name in ("thresholds", "own_parts")),
-        *(pytest.param(3, name, marks=HEAVY) for name in ("few_labels", "grouped")),
+        *((2, name) for name in ("quick", "thresholds", "own_parts")),
+        *((3, name) for name in ("nq_table", "few_labels", "grouped")),
     ],
 )
 def test_like_gives_the_weights_that_the_release_did(release, number, name):
@@ -289,6 +288,7 @@ def test_an_exported_sentence_encoder_is_read_and_written_again_unchanged(format
         assert json.loads((again / name).read_text()) == json.loads((exported / name).read_text())
 
 
+@pytest.mark.heavy
 def test_output_that_may_have_been_edited_is_kept_when_it_is_written_again(format_2):
     stored = format_2["runs"]["finished"]
     run = Path(stored["folder"])

@@ -111,6 +111,7 @@ def test_each_kind_of_task_has_its_own_views(run, overrides, title):
     assert title in page and "texts are missing" not in page and "<li data-groups" in page
 
 
+@pytest.mark.heavy
 def test_other_data_is_evaluated_and_missing_data_is_not_shown(run, tmp_path):
     shutil.copy(SAMPLES / "tickets/train.csv", tmp_path / "t.csv")
     trained = run(f"task=classify data.train={tmp_path}/t.csv trainer.steps=0").run
@@ -121,6 +122,7 @@ def test_other_data_is_evaluated_and_missing_data_is_not_shown(run, tmp_path):
     assert "texts are missing" in Path(trained, "report/index.html").read_text()
 
 
+@pytest.mark.heavy
 def test_a_task_without_a_review_gets_its_worst_rows_though_a_line_is_skipped(run, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples/capitals")
     lines = (ROOT / "examples/capitals/lines.txt").read_text().splitlines()

@@ -138,6 +138,7 @@ def test_a_name_or_a_column_that_looks_like_a_module_is_not_code(toy):
     assert not task_for(*toy, "task=classify", "tag=idea.head", "task.text=idea.scale").config.users_modules
 
 
+@pytest.mark.heavy
 def test_a_module_that_a_setting_of_the_users_names_makes_new_features_and_a_new_run(run):
     command = f"task._target_=idea_task.Cleaned data.train={EVAL} data.eval={EVAL} trainer.steps=0"
     first = run(command)
@@ -231,6 +232,7 @@ def test_tables_and_folders_name_what_was_used(run):
     assert (used["method"].string_value, used["schedule"].string_value) == ("fgm,ema", "cosine")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("file", "old", "new", "line", "said"),
     [

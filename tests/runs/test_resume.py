@@ -98,6 +98,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(run, tmp_path,
     assert_equal_runs(stored, short)
 
 
+@pytest.mark.heavy
 def test_faults_leave_the_last_good_checkpoint_and_say_what_to_do(run, tmp_path, short, monkeypatch):
     with pytest.raises(RunFailed, match="not finite at step 9"):
         run(SHORT, disturb(8, "nan"))

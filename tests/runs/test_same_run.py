@@ -129,6 +129,7 @@ class Own(ClassificationTask):
 }
 
 
+@pytest.mark.heavy
 def test_an_edit_to_any_of_the_users_code_makes_new_features_and_a_new_run(run, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -276,6 +277,7 @@ def test_a_run_is_a_trial_only_while_no_other_command_wants_it(toy, tmp_path):
     assert stages == [Stage(name, trial.tuned) for name in ("tune", None, None, "report", "report")]
 
 
+@pytest.mark.heavy
 def test_a_folder_that_an_early_kill_left_is_trained_into_and_a_pruned_run_goes_on(run, tmp_path):
     folder = tmp_path / "chosen"
     (folder / ".lease").mkdir(parents=True)

@@ -292,9 +292,8 @@ TASKS = {
 }
 
 
-@pytest.mark.parametrize(
-    "settings", [each if "ner" in each else pytest.param(each, marks=pytest.mark.heavy) for each in TASKS]
-)
+@pytest.mark.heavy
+@pytest.mark.parametrize("settings", TASKS)
 def test_the_hubs_client_gets_what_predict_gives_from_a_run(settings, run, tmp_path):
     given, ask = TASKS[settings]
     asked = tmp_path / "asked.jsonl"  # NQ's threshold declines no validation row that has an answer

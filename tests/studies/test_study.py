@@ -230,6 +230,7 @@ def test_a_study_notices_other_weights_of_its_ranker(toy, run, tmp_path):
     assert plan_of("paper.yaml", *toy) == {"A, Score": ("new", "0")}
 
 
+@pytest.mark.heavy
 @pytest.mark.usefixtures("without_workers")
 def test_a_ranker_may_be_a_first_run(toy, run):
     Path("paper.yaml").write_text(
@@ -248,6 +249,7 @@ def test_a_ranker_may_be_a_first_run(toy, run):
         assert opened.jobs()[1].config.task.ranker == ranker
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 def test_a_study_of_a_users_parts_waits_for_a_job_that_is_held(toy, tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "examples/capitals", tmp_path / "capitals")

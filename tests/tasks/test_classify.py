@@ -102,6 +102,7 @@ def test_an_evaluation_label_unseen_in_training_names_its_line(run, tmp_path):
     assert not (tmp_path / "outputs").exists()
 
 
+@pytest.mark.heavy
 def test_a_training_file_in_capitals_is_reported_as_trained_on(run, tmp_path):
     texts = [f"the parcel {number} is late" for number in range(12)]
     copies = [*map(str.upper, texts[:6]), *(f" {text}".replace(" ", "  ") for text in texts[6:10]), "another"]
@@ -229,6 +230,7 @@ def test_class_weights_move_predictions_towards_the_rare_class(run, tmp_path):
         )
 
 
+@pytest.mark.heavy
 def test_a_messy_table_from_training_to_scoring(run, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     names = {

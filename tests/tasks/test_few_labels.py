@@ -107,6 +107,7 @@ def test_scored_texts_stay_out_of_the_pool_and_an_edit_makes_a_new_run(run, tmp_
     assert run(QUICK, *settings).run != result.run
 
 
+@pytest.mark.heavy
 def test_any_classifier_suggests_its_least_sure_rows(run, tmp_path):
     result = run("task=classify data=sample trainer.steps=1")
     pile = write_rows(
@@ -242,6 +243,7 @@ def refusing(run, tmp_path):
     return result, rows
 
 
+@pytest.mark.heavy
 def test_no_class_is_applied_and_scored(refusing):
     result, rows = refusing
     stored = jsonl(f"{result.run}/predictions/eval.jsonl")

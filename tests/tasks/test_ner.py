@@ -215,6 +215,7 @@ def test_long_documents_in_any_script_get_their_entities_back_from_perfect_logit
         assert [[each["start"], each["end"], each["type"]] for each in found] == spans
 
 
+@pytest.mark.heavy
 def test_a_tagger_learns_and_its_conll_file_gets_the_same_score(run, tmp_path):
     sentences = SAMPLES / "ner/train.conll"
     settings = f"task=ner data.train={sentences} data.eval={sentences} task.max_length=12"

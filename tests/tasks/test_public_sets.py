@@ -203,6 +203,7 @@ def test_glue_and_imdb_come_from_the_hub_once(fake_hub, capfd, monkeypatch):
     assert len(examples_of(task_for("task=imdb", "data.holdout=0", "data.download=false"))) == 1
 
 
+@pytest.mark.heavy
 def test_mnli_from_the_hub_answers_the_diagnostic_set(fake_hub, run, tmp_path):
     for split in ("train", "validation_matched", "validation_mismatched", "test_matched", "test_mismatched"):
         fake_hub(f"nyu-mll/glue/mnli/{split}", [{"premise": "p", "hypothesis": "h", "label": 0, "idx": 0}])

@@ -45,6 +45,7 @@ def test_the_training_data_overrules_the_usual_words():
     assert "mira" not in json.dumps(splitting)
 
 
+@pytest.mark.heavy
 def test_amounts_come_back_whole_from_raw_text(run, tmp_path):
     draw = random.Random(0)
     amounts = [f"{draw.randint(1, 9)}.{draw.randint(100, 999)},{draw.randint(10, 99)}" for _ in range(70)]
@@ -70,6 +71,7 @@ def test_amounts_come_back_whole_from_raw_text(run, tmp_path):
     assert entities == [[(amount, amount)] for amount in amounts[60:]]
 
 
+@pytest.mark.heavy
 def test_a_score_on_raw_text_is_given_where_it_differs(run, tmp_path):
     """In raw text, the full stop after `Dr` is taken for a part of the word."""
     sentences = "ab B-X\n. O\ncd B-Y\n\n" * 2 + "Dr B-X\n. O\ncd B-Y\n\n"
@@ -131,6 +133,7 @@ def test_several_columns_are_one_text_in_training_prediction_and_exports(run, tm
     assert probabilities == pytest.approx(list(expected["probabilities"].values()), abs=1e-5)
 
 
+@pytest.mark.heavy
 def test_the_samples_validation_rows_do_not_pass_for_the_users(run, caplog):
     result = run(f"task=classify data=sample data.train={SAMPLES}/tickets/train.csv trainer.steps=1")
     assert "on the built-in sample's validation rows" in caplog.text

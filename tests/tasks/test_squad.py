@@ -74,6 +74,7 @@ def test_unanswerable_questions_in_the_test_set_change_only_how_it_is_scored(toy
     assert fitted.scorer.metrics[0].score([answers[1] | {"answer": ""}]) == 100
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("learnt", [False, True])
 def test_whether_a_model_abstains_goes_with_it_and_not_with_the_rows_that_score_it(run, tmp_path, learnt):
     lacking = write_questions(tmp_path / "lacking.jsonl", ["oslo", ""], "ab")

@@ -74,6 +74,7 @@ def trained(toy_training, tmp_path_factory):
     return experiments.run(*toy_training, f"output_dir={tmp_path_factory.mktemp('trained')}")
 
 
+@pytest.mark.heavy
 def test_a_toy_mapping_is_learnt(trained):
     assert trained.eval["bleu"] > 95
     assert "case:mixed" in trained.eval["bleu_signature"]
@@ -82,6 +83,7 @@ def test_a_toy_mapping_is_learnt(trained):
     assert b"Katze" in logged["eval/translations"][-1][1]
 
 
+@pytest.mark.heavy
 def test_predict_score_and_export(trained, tmp_path):
     (tmp_path / "new.en").write_text("red cat one\n\nbig\u2028sun two sea\r\n")
     experiments.run(

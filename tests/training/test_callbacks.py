@@ -48,6 +48,7 @@ def test_one_of_keras_that_cannot_work_is_refused_before_training(described, rem
         make_callbacks(composition.compose([callbacks(*of_keras(described))]))
 
 
+@pytest.mark.heavy
 def test_the_others_of_keras_work(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tried = {described.partition(",")[0] for described in (*REFUSED, *WORKING)}
@@ -85,6 +86,7 @@ def test_what_a_callback_cannot_do_is_refused(run, how, remedy):
         run("trainer.steps=0", callbacks(f"{{_target_:user_callbacks.Overreach,how:{how}}}"))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("more", "said"),
     [

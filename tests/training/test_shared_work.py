@@ -18,14 +18,9 @@ from support import largest_gap, last_weights
 from toy_models import toy_vocabulary, write_toy_bert
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
-    "settings",
-    [
-        "task=classify",
-        pytest.param(
-            "task=nq optimizer=radam optimizer.layer_decay=0.5 trainer.accumulate=2", marks=pytest.mark.heavy
-        ),
-    ],
+    "settings", ["task=classify", "task=nq optimizer=radam optimizer.layer_decay=0.5 trainer.accumulate=2"]
 )
 def test_a_split_table_ends_as_a_whole_one_does(settings, run, tmp_path, monkeypatch):
     source = write_toy_bert(
@@ -57,12 +52,13 @@ def test_a_split_table_ends_as_a_whole_one_does(settings, run, tmp_path, monkeyp
 JOBS = ["seed=1 optimizer.lr=0.01", "seed=2 optimizer.lr=0.003 schedule=cosine trainer.steps=7"]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "settings",
     [
         "task=classify",
-        pytest.param("task=ner trainer.loop=fit tuning=lora", marks=pytest.mark.heavy),
-        pytest.param("task=classify recipe=quick model.pretrained=false", marks=pytest.mark.heavy),
+        "task=ner trainer.loop=fit tuning=lora",
+        "task=classify recipe=quick model.pretrained=false",
     ],
 )
 def test_a_job_after_another_is_traced_no_more_and_ends_as_it_does_alone(

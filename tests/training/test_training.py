@@ -17,6 +17,7 @@ from support import largest_gap, last_weights, runs_in, scalars
 SHORT = "trainer.steps=10 trainer.eval_every=4 optimizer.lr=3e-3"
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_the_two_loops_end_with_the_same_weights_and_logs(run, two_layers, precision):
     custom, fit = (
@@ -56,6 +57,7 @@ def test_accumulated_parts_and_xla_equal_one_large_batch(run, two_layers):
             np.testing.assert_allclose(scalars(other.run)[tag], scalars(whole.run)[tag], rtol=1e-4)
 
 
+@pytest.mark.heavy
 def test_a_run_is_known_by_what_determines_its_result(run, tmp_path, capfd):
     first = run("trainer.steps=2 optimizer.lr=1e-3 seed=4")
     folder = Path(first.run)
@@ -127,6 +129,7 @@ def test_a_model_that_predicts_one_class_is_called_out(run, capfd):
     assert "predicts only one class" in capfd.readouterr().err
 
 
+@pytest.mark.heavy
 def test_a_profile_of_chosen_steps_is_written(run):
     result = run("trainer.steps=4 trainer.profile=[2,3]")
     assert list(Path(result.run).glob("plugins/profile/*/*.xplane.pb"))
