@@ -80,3 +80,10 @@ def test_a_run_that_is_opened_answers_only_for_the_new_command(run, tmp_path, ca
     assert not named_in(capfd.readouterr().err)
     experiments.load(folder, "optimizer.lr=0.5")
     assert "optimizer.lr has no effect, because mode=predict trains nothing." in capfd.readouterr().err
+
+
+def test_a_key_of_several_other_modes_gets_one_message():
+    with pytest.raises(experiments.UserError) as refusal:
+        experiments.run("mode=list", "abstain_below=0.5")
+    [line] = str(refusal.value).splitlines()
+    assert "is for mode=predict or mode=serve." in line

@@ -570,10 +570,10 @@ class Config(Section):
         for needed in self.needs.requires:
             if not values[needed.partition("=")[0]]:
                 yield f"mode={self.mode} needs {needed}."
-        for name, mode in MODES.items():
-            for key in mode.own_keys:
-                if key not in self.needs.own_keys and values[key] is not None and values[key] is not False:
-                    yield f"{key} is for mode={name}. Add mode={name}, or leave it out."
+        for key in dict.fromkeys(key for mode in MODES.values() for key in mode.own_keys):
+            if key not in self.needs.own_keys and values[key] is not None and values[key] is not False:
+                modes = " or ".join(f"mode={name}" for name, mode in MODES.items() if key in mode.own_keys)
+                yield f"{key} is for {modes}. Add {modes}, or leave it out."
         if self.like and not self.needs.plans_run:
             yield f"like= starts a new run. For mode={self.mode}, name the run with run=."
         if self.fresh and self.run and self.needs.trains:
