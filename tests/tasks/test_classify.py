@@ -149,6 +149,11 @@ def test_a_file_of_predictions_is_matched_with_its_rows(tmp_path, gold, predicte
     assert (scores["examples"], recalls) == (4, {"a": 0.5, "b": 1, "c": 1})
 
 
+def test_a_withheld_answer_is_not_taken_for_a_new_label(tmp_path):
+    with pytest.raises(UserError, match=r"line 3: this row has no answer.*abstain_below"):
+        scored(tmp_path, "1:a 2:b", "1:a 2:")
+
+
 @pytest.mark.parametrize(
     ("gold", "predicted", "message"),
     [

@@ -180,6 +180,23 @@ def test_the_shared_tasks_submissions_get_their_published_scores(data, name, f1,
     assert scores["strict_f1"] == pytest.approx(strict or f1, abs=1e-6)
 
 
+def test_predictions_are_scored_in_each_format_that_has_their_tags(tmp_path):
+    (tmp_path / "gold.conll").write_text("Mira B-PER\nleft O\n\nin O\nHarwick B-LOC\n")
+    predictions = [
+        {"id": "0", "entities": [{"text": "Mira"}], "tokens": ["Mira", "left"], "tags": ["B-PER", "O"]},
+        {"id": "1", "entities": [], "tokens": [], "tags": []},
+        {"id": "2", "entities": [], "tokens": ["in", "Harwick"], "tags": ["O", "O"]},
+    ]
+    for name, form in NerScorer().file_formats("mine", {}, with_gold=False).items():
+        (tmp_path / name).write_text(form.text(predictions))
+    command = "mode=score", "task=ner", f"data.eval={tmp_path}/gold.conll"
+    for name in ("mine.jsonl", "mine.conll"):
+        scores = experiments.run(*command, f"predictions={tmp_path / name}").eval
+        assert (scores["examples"], scores["precision"], scores["recall"]) == (2, 1, 0.5)
+    with pytest.raises(UserError, match=r"Give the \.jsonl or the \.conll file"):
+        experiments.run(*command, f"predictions={tmp_path}/mine.csv")
+
+
 def test_decoding_finds_the_best_valid_sequence():
     names, draw = tags.names_for("xy"), np.random.default_rng(0)
     paths = [

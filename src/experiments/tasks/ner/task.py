@@ -12,6 +12,8 @@ from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Split
 from experiments.models.backbone import TrainedHead
+from experiments.readers import tables, text
+from experiments.readers.columns import WantedColumns
 from experiments.runs.folder import Run
 from experiments.runs.stored_backbone import head_of
 from experiments.tasks.encoder_task import EncoderTask
@@ -109,7 +111,7 @@ class Ner(EncoderTask[NerSettings]):
 
     def score_file(self, path: str, gold: Split) -> Scores:
         documents = list(self.dataset.examples(gold))
-        sentences = list(conll.read(path, self.config.data.encoding, None, self.reader.tags_of(path)))
+        sentences = list(self._predicted_sentences(path))
         paired, differing = list[Tagged](), []
         for document, (line, given, tags) in zip(documents, sentences, strict=False):
             if "".join(given) != "".join(document.words):
@@ -118,7 +120,7 @@ class Ner(EncoderTask[NerSettings]):
                 given, tags = _as_atoms(given, tags)
             if tags is None or document.tags is None or len(tags) != len(document.tags):
                 raise UserError(
-                    f"{path}, line {line}: this sentence has {len(tags or ())} tags, and the gold's "
+                    f"{path}, {line}: this sentence has {len(tags or ())} tags, and the gold's "
                     f"({document.where}) has {len(document.tags or ())}. They must match word for word."
                 )
             paired.append({"tokens": given, "tags": tags, "gold": list(document.tags)})
@@ -127,9 +129,31 @@ class Ner(EncoderTask[NerSettings]):
         if differing:
             count, first = len(differing), differing[0]
             log.warning(
-                "%s: %d sentences have other words than the gold, the first at line %d.", path, count, first
+                "%s: %d sentences have other words than the gold, the first at %s.", path, count, first
             )
         return {"examples": len(paired), **NerScorer().score(paired)}
+
+    def _predicted_sentences(self, path: str) -> Iterator[tuple[str, list[str], list[str] | None]]:
+        """Each with its line, its words and its tags."""
+        encoding, tag_of = self.config.data.encoding, self.reader.tags_of(path)
+        if text.suffix(path) == ".jsonl":
+            columns = WantedColumns({"tokens": ["tokens"], "tags": ["tags"]}, {})
+            data = dataclasses.replace(self.config.data, columns=None, rows=None)
+            for where, cells, _ in tables.read(path, columns, data):
+                given, tags = (
+                    cell.split() if isinstance(cell, str) else cell
+                    for cell in (cells["tokens"], cells["tags"])
+                )
+                if given:  # the gold skips an empty text
+                    yield where.rpartition(", ")[2], given, [tag_of(tag, where) for tag in tags]
+        elif text.suffix(path) == ".csv" and not conll.is_conll(path, encoding):
+            raise UserError(
+                f"{path}: a tagger is scored on words with their tags. "
+                "Give the .jsonl or the .conll file that mode=predict writes."
+            )
+        else:
+            for line, given, found in conll.read(path, encoding, None, tag_of):
+                yield f"line {line}", given, found
 
 
 def _as_atoms(given: Sequence[str], tags: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from experiments.config.schema import DataConfig
+from experiments.core.errors import UserError
 from experiments.datasets.examples import Keyed, Skipped
 from experiments.readers import tables
 from experiments.tasks.file_formats import FileFormat, delimited
@@ -37,6 +38,11 @@ def with_gold(
 
     def answer(row: tables.Row) -> Gold:
         label = kind.parsed(row.cells["value"], row.where)
+        if label == "":
+            raise UserError(
+                f"{row.where}: this row has no answer, and a score needs one for every row. "
+                "If abstain_below left it out, predict again without that key."
+            )
         return kind.gold([*map(unescaped, label)] if isinstance(label, list) else unescaped(label), row.where)
 
     examples = [row.example if isinstance(row, Keyed) else None for row in gold]
