@@ -32,7 +32,8 @@ def in_words(threshold: float, ranker: Ranker | None) -> str:
     return (
         f"There is no answer unless the best span's score exceeds {threshold:.4f}. That score is its start "
         "and end logits, less the first token's, plus the log-odds that the answer's type is not the first"
-        f"{', plus those of the ranker' if ranker else ''}."
+        f"{', plus those of the ranker' if ranker else ''}. It holds for inputs as training had them: "
+        "`[CLS] [Q] question [SEP] window [SEP]`, with markers such as `[Paragraph=1]` in the window."
     )
 
 
