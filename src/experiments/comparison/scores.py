@@ -169,10 +169,8 @@ def _from_results(
         return float(np.average(values, weights=counts)), None
     if len(runs) == 1:
         return scores[0].get(name, runs[0].score), next(iter(parts), None)
-    if len(parts) < len(runs) or len({part.columns.shape[1] for part in parts}) > 1:
-        return None, None
-    joined = ExampleStatistics(parts[0].formula, np.concatenate([part.columns for part in parts]))
-    return joined.score(), joined
+    joined = folds.joined(parts) if len(parts) == len(runs) else None
+    return joined.score() if joined else None, joined
 
 
 def over_present_classes(score: RunScore) -> RunScore:

@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from experiments.core import fingerprints, storage
 from experiments.core.errors import UserError
+from experiments.core.metrics import ExampleStatistics
 from experiments.reports.records import Record, read_runs
 from experiments.runs.folder import Run, runs_under
 
@@ -18,6 +21,14 @@ def pooled(records: Sequence[Record]) -> list[list[Record]]:
             validations[shared][record.config["data.fold"]] = record
     alone = [[record] for record in records if not record.folds]
     return alone + [[folds[number] for number in sorted(folds)] for folds in validations.values()]
+
+
+def joined(parts: Sequence[ExampleStatistics | None]) -> ExampleStatistics | None:
+    """The statistics of all folds' rows. None if a fold has none, or others than the rest."""
+    known = [part for part in parts if part]
+    if len(known) < len(parts) or len({part.columns.shape[1] for part in known}) != 1:
+        return None
+    return ExampleStatistics(known[0].formula, np.concatenate([part.columns for part in known]))
 
 
 def folds_beside(run: Run) -> list[Run]:

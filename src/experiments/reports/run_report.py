@@ -12,7 +12,7 @@ from experiments.core import bootstrap, escaping, storage
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
-from experiments.core.metrics import Metric, describe_scores
+from experiments.core.metrics import ExampleStatistics, Metric, describe_scores
 from experiments.core.ownership import OutputFolder
 from experiments.inference.evaluation_splits import evaluation_splits
 from experiments.inference.predictor import Predictor
@@ -68,7 +68,7 @@ def write(task: AnyTask, protect: Callable[[str], None]) -> list[str]:
     subject, metric = _subject(task, run, scorer), stored.metric_of(scorer, run.result()["metric"])
     reviewed = Grouping.of([subject.groups], len(stored.labelled(subject.rows)))
     findings = confidence.added_to(review(task, scorer, metric.name, subject.rows), reviewed)
-    interval, grouping = _interval(run, subject, metric)
+    interval, grouping = _interval(subject, metric)
     summary = _summary(run, subject, metric) | {
         "interval": interval,
         "groups": grouping.groups and grouping.groups.count,
@@ -126,20 +126,35 @@ def _evaluated(predictor: Predictor) -> ReportedRows:
 def _of_runs(
     runs: Sequence[Run], split: str, scorer: Scorer[Prediction], cache_dir: str | None
 ) -> ReportedRows:
-    """Folds are scored together, if their predictions hold the gold."""
+    """Folds are scored together. If their predictions lack the gold, then only by the runs' own metric."""
     tasks = [stored.task_of(run, cache_dir) for run in runs]
     parts = [stored.rows_of(task, split) for task in tasks]
     accounts = [_account(task, split, rows) for task, rows in zip(tasks, parts, strict=True)]
     predictions = [row.prediction for rows in parts for row in rows]
-    if len(runs) == 1 or not all("gold" in prediction for prediction in predictions):
+    has_gold = all("gold" in prediction for prediction in predictions)
+    metric = stored.metric_of(scorer, runs[0].result()["metric"])
+    statistics = None if has_gold else _stored_statistics(runs, split, metric)
+    if len(runs) == 1 or not (has_gold or statistics):
         scores, first = scores_in(runs[0].result(), split), runs[:1]
         return ReportedRows(split, parts[0], scores, accounts[0], groups_in(first, split), first)
-    whole = Account.of_folds(accounts, tasks[0].config.data.folds or 1)
-    account = dataclasses.replace(whole, scope=remarks_of(scorer, predictions).scope)
-    scores = {"examples": len(predictions), **scorer.score(predictions)}
+    account = Account.of_folds(accounts, tasks[0].config.data.folds or 1)
+    if statistics:
+        scores = {"examples": account.examples, metric.name: statistics.score()}
+    else:
+        account = dataclasses.replace(account, scope=remarks_of(scorer, predictions).scope)
+        scores = {"examples": len(predictions), **scorer.score(predictions)}
     return ReportedRows(
         split, [row for rows in parts for row in rows], scores, account, groups_in(runs, split), runs
     )
+
+
+def _stored_statistics(
+    runs: Sequence[Run], split: str, metric: Metric[Prediction]
+) -> ExampleStatistics | None:
+    """A run stores them only for its own metric."""
+    if not runs or metric.name != runs[0].result()["metric"]:
+        return None
+    return folds.joined([run.row_figures(split).statistics for run in runs])
 
 
 def _account(task: AnyTask, split: str, rows: Sequence[Answered]) -> Account:
@@ -158,14 +173,13 @@ def _account(task: AnyTask, split: str, rows: Sequence[Answered]) -> Account:
 
 
 def _interval(
-    run: Run, subject: ReportedRows, metric: Metric[Prediction]
+    subject: ReportedRows, metric: Metric[Prediction]
 ) -> tuple[tuple[float, float] | None, Grouping]:
-    statistics = None
     labelled = [row.prediction for row in subject.rows if "gold" in row.prediction]
     if labelled and metric.statistics:
-        statistics = metric.statistics(labelled)
-    elif subject.runs and metric.name == run.result()["metric"]:
-        statistics = subject.runs[0].row_figures(subject.split).statistics
+        statistics: ExampleStatistics | None = metric.statistics(labelled)
+    else:
+        statistics = _stored_statistics(subject.runs, subject.split, metric)
     if not statistics:
         return None, Grouping()
     grouping = Grouping.of([subject.groups], len(statistics.columns))
