@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from official.nlp.tools import squad_evaluate_v2_0
 import experiments
 from experiments.contract.promises import PROMISES
 from experiments.contract.subject import Subject
+from experiments.runs.folder import Run
 from experiments.tasks.nq.scorer import NqScorer, OwnPageScorer
 from experiments.tasks.nq.threshold import best_threshold, threshold_in
 
@@ -92,7 +94,7 @@ def trained(toy, tmp_path_factory):
     table = write(folder / "manuals.jsonl", manuals())
     command = (
         f"task=nq data.train={table} data.eval={table} data.test={table} output_dir={folder} "
-        "task.include_unknowns=0 trainer.steps=30 trainer.eval_every=30 optimizer.lr=1e-2 model.dropout=0 "
+        "task.include_unknowns=0 trainer.steps=30 trainer.eval_every=15 optimizer.lr=1e-2 model.dropout=0 "
         "task.max_length=64 trainer.batch_size=12"
     )
     return experiments.run(*toy, *command.split()), table
@@ -118,9 +120,9 @@ def test_the_headline_is_squads_f1_of_the_answers_that_are_given(trained, tmp_pa
     for name in ("test.csv", "test.jsonl"):
         scored = experiments.run("mode=score", *opened, f"predictions={tmp_path / name}")
         assert scored.eval[headline] == pytest.approx(np.mean(marks))
-    assert [
-        answer["short_answer_text"] for answer in experiments.load(result.run).predict(manuals())
-    ] == texts
+    answers = experiments.load(result.run).predict(manuals())
+    assert [answer["short_answer_text"] for answer in answers] == texts
+    assert list(map(set, answers)) == list(map(set, jsonl(tmp_path / "test.jsonl")))
     stored = jsonl(f"{result.run}/predictions/test.jsonl")
     assert [answer["short_answer_text"] for answer in stored] == texts
     official = json.loads((tmp_path / "test.json").read_text())["predictions"]
@@ -128,9 +130,60 @@ def test_the_headline_is_squads_f1_of_the_answers_that_are_given(trained, tmp_pa
 
     experiments.run("mode=report", f"run={result.run}")
     with open(f"{result.run}/report/errors.csv", newline="", encoding="utf-8-sig") as file:
-        assert len(list(csv.DictReader(file))) == sum(mark < 1 for mark in marks)
+        confidences = [row["confidence"] for row in csv.DictReader(file)]
+    assert len(confidences) == sum(mark < 1 for mark in marks) and all(confidences)
     accounts = result.details["accounts"]
     assert ("the thresholds" in accounts["eval"]["chosen"], accounts["test"]["chosen"]) == (True, [])
+
+
+def other_step(result):
+    """The evaluation of the weights that were not kept, and the threshold that it chose."""
+    run = Run(result.run)
+    [logged] = [each for each in run.read("history.json")["eval"] if each["step"] != run.step_of("best")]
+    threshold = run.checkpoints.state(logged["step"])["decisions"]["long_answer_threshold"]
+    assert threshold != run.read("model/decisions.json")["long_answer_threshold"]
+    return logged, threshold
+
+
+def test_other_weights_answer_as_their_own_evaluation_scored_them(trained):
+    result, (logged, threshold) = trained[0], other_step(trained[0])
+    checkpoint = f"checkpoint={logged['step']}"
+    again = experiments.run("mode=eval", f"run={result.run}", checkpoint)
+    assert again.eval["short-text-f1"] == pytest.approx(logged["short-text-f1"])
+    assert list(again.details["accounts"]["eval"]["chosen"]) == ["the thresholds"]
+    answers = experiments.load(result.run, checkpoint).predict(manuals())
+    assert all(answer["has_answer"] == (answer["long_answer_score"] > threshold) for answer in answers)
+
+
+def test_an_unfinished_run_answers_with_its_threshold(trained, tmp_path):
+    result = trained[0]
+    run = Run(str(shutil.copytree(result.run, tmp_path / "run")))
+    run.update_result(status="interrupted")
+    Path(run.file("model/decisions.json")).unlink()
+    assert [answer["has_answer"] for answer in experiments.load(run.path).predict(manuals())] == [
+        answer["has_answer"] for answer in jsonl(f"{result.run}/predictions/eval.jsonl")
+    ]
+
+
+def test_a_report_covers_all_folds(run, tmp_path):
+    table = write(tmp_path / "manuals.jsonl", manuals())
+    settings = f"task=nq data.train={table} data.folds=2 trainer.steps=0 task.max_length=64"
+    folds = [run(settings, f"data.fold={fold}") for fold in range(2)]
+    experiments.run("mode=report", f"run={folds[1].run}")
+    report = json.loads(Path(folds[1].run, "report/report.json").read_text())
+    marks, counts = ([fold.eval[key] for fold in folds] for key in ("short-text-f1", "examples"))
+    assert (report["examples"], report["score"]) == (24, pytest.approx(np.average(marks, weights=counts)))
+    assert report["groups"] == len({row["context"] for row in manuals()})
+
+
+@pytest.mark.heavy
+def test_an_export_of_other_weights_keeps_their_threshold(trained, tmp_path):
+    logged, threshold = other_step(trained[0])
+    opened = f"run={trained[0].run}", f"checkpoint={logged['step']}"
+    experiments.run("mode=export", *opened, "export_format=onnx", f"output={tmp_path}")
+    answers = experiments.load(tmp_path / "onnx").predict(manuals())
+    assert all(answer["has_answer"] == (answer["long_answer_score"] > threshold) for answer in answers)
+    assert f"exceeds {threshold:.4f}" in (tmp_path / "onnx/README.md").read_text()
 
 
 @pytest.mark.heavy

@@ -82,9 +82,11 @@ class Evaluation:
     def scores_as(self, other: Self, scorer: Scorer[Prediction]) -> bool:
         return all(self.scores.get(name) == other.scores.get(name) for name in scorer.shown_metrics)
 
-    def ranking_scores(self, scorer: Scorer[Prediction]) -> Scores:
+    def tuned(self, scorer: Scorer[Prediction]) -> Tuned | None:
+        return scorer.tune(self.labelled) if isinstance(scorer, Tunable) and self.scores else None
+
+    def ranking_scores(self, tuned: Tuned | None) -> Scores:
         """The scores by which training compares these weights with others."""
-        tuned = scorer.tune(self.labelled) if isinstance(scorer, Tunable) and self.scores else None
         return self.decided(tuned).scores if tuned and tuned.ranks_weights else self.scores
 
     def decided(self, tuned: Tuned) -> Self:

@@ -17,7 +17,7 @@ from experiments.datasets.reader import SAMPLES
 from experiments.inference.engines import Engine
 from experiments.inference.evaluation import Evaluation
 from experiments.runs import training_rows
-from experiments.runs.account import Account
+from experiments.runs.account import THRESHOLDS, Account
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.result import account_in
@@ -52,13 +52,12 @@ def evaluate(
         raise UserError(f"{split.files[0]} has no labels to evaluate against.\nUse mode=predict.")
     if not run:
         return accounted(evaluation, scorer, task.dataset, split, None)
-    chosen = _chosen_on(evaluation, split, task, run)
-    return accounted(
-        evaluation, scorer, task.dataset, split, (run, run.step_of(task.config.checkpoint)), chosen
-    )
+    step = run.step_of(task.config.checkpoint)
+    chosen = _chosen_on(evaluation, split, task, run, step)
+    return accounted(evaluation, scorer, task.dataset, split, (run, step), chosen)
 
 
-def _chosen_on(evaluation: Evaluation, split: Split, task: AnyTask, run: Run) -> Sequence[str]:
+def _chosen_on(evaluation: Evaluation, split: Split, task: AnyTask, run: Run, step: int) -> Sequence[str]:
     """What a run chose on its validation set still counts when those rows are scored again."""
     if not (stored := account_in(run.result(), "eval")):
         return ()
@@ -67,7 +66,9 @@ def _chosen_on(evaluation: Evaluation, split: Split, task: AnyTask, run: Run) ->
     has_same_rows = task.dataset.fingerprint(split) == Identity.stored(run).data.get("eval") or (
         evaluation.digests.any() and stored.rows == _rows_fingerprint(evaluation)
     )
-    return stored.chosen if (split.name == "eval" and has_same_files) or has_same_rows else ()
+    # Other weights than the kept ones were not chosen, but their thresholds were.
+    chosen = [what for what in stored.chosen if step == stored.step or what == THRESHOLDS]
+    return chosen if (split.name == "eval" and has_same_files) or has_same_rows else ()
 
 
 def accounted(

@@ -27,6 +27,9 @@ class ExportedRun(Run):
     def step_of(self, checkpoint: str | int) -> int:
         return int(self._record()["step"])
 
+    def decisions(self, checkpoint: str | int) -> JsonObject:
+        return self.final_decisions()
+
     def training_digests(self, name: str) -> np.ndarray | None:
         """An export gets published, so it says nothing of its training texts. Its run may still be there."""
         run = Run(self._record()["run"])
@@ -52,13 +55,15 @@ def open_run(path: str) -> Run:
     return exported if storage.exists(storage.join(path, MODEL_FILE)) and exported.exists() else Run(path)
 
 
-def describe(run: Run, folder: str) -> None:
+def describe(run: Run, checkpoint: str | int, folder: str) -> None:
     """Writes the `task/` folder of an export."""
     exported = ExportedRun(folder)
     exported.write_config(run.config())
-    for name in ("identity.json", "result.json", CODE_RECORD, DECISIONS):
+    for name in ("identity.json", "result.json", CODE_RECORD):
         if storage.exists(run.file(name)):
             exported.write(name, run.read(name))
+    if decisions := run.decisions(checkpoint):
+        exported.write(DECISIONS, decisions)
     own = ("tokenizer.json", "digests.json", "frozen.json", storage.name(DECISIONS))
     present = storage.children(run.file("model"))
     names = [name for name in present if name.endswith((".json", ".onnx")) and name not in own]

@@ -223,6 +223,19 @@ class Run:
             )
         return steps[-1] if checkpoint == "last" else int(checkpoint)
 
+    def decisions(self, checkpoint: str | int) -> JsonObject:
+        """What the validation set chose for these weights, since a threshold suits no others."""
+        with suppress(Damaged):  # reading the weights says what to do about that
+            step = self.step_of(checkpoint)
+            is_kept = self.is_finished and step == self.result()["best_step"]
+            if not is_kept and (own := self.checkpoints.state(step).get("decisions")):
+                return dict(own)
+        return self.final_decisions()
+
+    def final_decisions(self) -> JsonObject:
+        """Those for the kept weights, from the whole validation set."""
+        return self.read(DECISIONS) if storage.exists(self.file(DECISIONS)) else {}
+
     def weight_files(self, checkpoint: str | int) -> list[str]:
         frozen = [self.file("model", "frozen.safetensors")] if self.has_asset("frozen.json") else []
         return [*frozen, self.checkpoints.path(self.step_of(checkpoint), "weights.safetensors")]

@@ -14,37 +14,34 @@ from experiments.models.backbone import Backbone, TrainedHead, of_folder, with_f
 from experiments.models.huggingface import Weights
 from experiments.models.tokenizer import Tokenizer
 from experiments.runs import migrations
-from experiments.runs.folder import DECISIONS, Run
+from experiments.runs.folder import Run
 
 
 def tokenizer_of(run: Run) -> Tokenizer:
     return Tokenizer(json.dumps(run.json_asset("tokenizer.json")))
 
 
-def _decisions_of(run: Run) -> JsonObject:
-    return run.read(DECISIONS) if storage.exists(run.file(DECISIONS)) else {}
-
-
-def head_of(run: Run) -> TrainedHead:
+def head_of(run: Run, decisions: JsonObject | None = None) -> TrainedHead:
+    """By default it decides as the kept weights do."""
     if not (described := run.json_asset("backbone.json")["head"]):
         return Backbone.head
     head = migrations.migrated_head(described, run)
-    head["thresholds"] = _decisions_of(run).get("thresholds", head.get("thresholds"))
+    head["thresholds"] = (decisions or run.final_decisions()).get("thresholds", head.get("thresholds"))
     return TrainedHead(**head)
 
 
 def of_run(run: Run, checkpoint: str | int) -> Backbone:
     if not run.has_asset("backbone.json"):
         raise UserError(f"{run.path} is not the run of an encoder. Give model.source a run of another task.")
-    described = run.json_asset("backbone.json")
+    described, decisions = run.json_asset("backbone.json"), run.decisions(checkpoint)
     return Backbone(
         name=run.path,
         architecture=Architecture(**described["architecture"]),
         tokenizer=tokenizer_of(run),
         files=run.weight_files(checkpoint),
         read_weights=lambda: run.weights(checkpoint),
-        head=head_of(run),
-        decisions=_decisions_of(run),
+        head=head_of(run, decisions),
+        decisions=decisions,
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from experiments.core.json_values import JsonObject
 from experiments.core.metrics import Metric
 from experiments.tasks.protocols import Prediction
 
@@ -22,6 +23,7 @@ class State:
     unevaluated_loss: float = 0.0  # the training loss summed since the last evaluation
     curve: list[dict[str, float]] = field(default_factory=list)
     evaluations: list[dict[str, float]] = field(default_factory=list)
+    decisions: JsonObject = field(default_factory=dict)  # such as thresholds, from the latest evaluation
 
     @property
     def logged_step(self) -> int:

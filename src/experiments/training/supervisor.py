@@ -173,7 +173,9 @@ class Supervisor:
             evaluation = self.learner.evaluate(self.session.validation, "Evaluating", may_stop)
         if state.evaluations:  # the first one also traces the model
             self._time_left.evaluation_seconds = time.perf_counter() - began
-        figures = evaluation.ranking_scores(self.learner.task.scorer)
+        if tuned := evaluation.tuned(self.learner.task.scorer):
+            state.decisions = tuned.chosen
+        figures = evaluation.ranking_scores(tuned)
         numbers = {name: value for name, value in figures.items() if isinstance(value, float)}
         return scores | numbers, evaluation
 

@@ -48,7 +48,7 @@ def write(trained: Trained, folder: str, graph: onnx.ModelProto | None = None) -
     settings = descriptions.tokenizer_settings(serving, backbone)
     settings["model_max_length"] = tokenizer["truncation"]["max_length"]
     descriptions.write_tokenizer(folder, tokenizer, settings)
-    exported.describe(trained.run, folder)
+    exported.describe(trained.run, trained.task.config.checkpoint, folder)
     difference = _difference(trained, onnx_runner(folder), tokenizer)
     return {"largest_difference": difference, "model_digest": fingerprints.of_bytes(model)}
 

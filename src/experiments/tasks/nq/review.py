@@ -38,7 +38,7 @@ def review(
         if page.row:  # as the main metric has it
             is_wrong, outcome = text_f1(short, [text for text, _ in page.row.answers or ()]) < 1, "right"
         if is_wrong:
-            mistakes.append(Mistake(row, name, page.question, gold, short or long, None))
+            mistakes.append(Mistake(row, name, page.question, gold, short or long, answer.get("confidence")))
         facts = {
             "type": Caption(kind),
             "outcome": Caption("wrong" if is_wrong else outcome),

@@ -85,7 +85,10 @@ class NqScorer(WindowScorer):
 
     def decode(self, metadata: JsonObject, outputs: Sequence[Outputs]) -> PageAnswer:
         answer = decoding.decode(metadata, outputs, self._settings.max_answer_length)
-        return self._decided(answer | super().decode(metadata, outputs))
+        figures = super().decode(metadata, outputs)
+        if "gold" not in answer:  # losses against no gold mean nothing
+            del figures["window_sums"]
+        return self._decided(answer | figures)
 
     def _decided(self, answer: PageAnswer) -> PageAnswer:
         answer = answer.get("withheld", answer)
