@@ -42,7 +42,7 @@ def main():
         pages.mkdir()
         shutil.copy(DATA / "nq/simplified-nq-train-sample.jsonl", pages / "train.jsonl")
         shutil.copy(DATA / "nq/simplified-nq-dev-10.jsonl", pages / "dev.jsonl")
-        bucket, run = nq_on_remote_tpu.train_kill_resume_predict_export(
+        bucket, run, _ = nq_on_remote_tpu.train_kill_resume_predict_export(
             isolated, scratch, model, pages, "task.max_contexts=6"
         )
         result = json.loads(bucket.file(f"{run}/result.json").read_text())

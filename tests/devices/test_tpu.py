@@ -59,7 +59,7 @@ def test_other_families_optimizers_and_loops_trace_for_a_tpu(toy, tmp_path):
 
 @pytest.mark.heavy
 def test_nq_on_a_remote_worker_and_a_bucket_equals_a_local_run(toy, run, private_network, tmp_path):
-    bucket, folder = nq_on_remote_tpu.train_kill_resume_predict_export(
+    bucket, folder, answer = nq_on_remote_tpu.train_kill_resume_predict_export(
         private_network, tmp_path, toy[0].partition("=")[2], SAMPLES / "nq"
     )
     local = run(f"{nq_on_remote_tpu.SETTINGS} data=sample")
@@ -71,6 +71,10 @@ def test_nq_on_a_remote_worker_and_a_bucket_equals_a_local_run(toy, run, private
         for path in (bucket.file("answers.json"), Path(local.run, "predictions/eval.json"))
     ]
     assert answers[0] == answers[1]
+    [expected] = experiments.load(local.run).predict([nq_on_remote_tpu.QUESTION])
+    assert (answer["has_answer"], answer["best_guess"]) == (expected["has_answer"], expected["best_guess"])
+    assert answer["probability"] == pytest.approx(expected["probability"], rel=1e-2)
+    assert answer["probability"] > 0
     assert bucket.file(f"{folder}/export/saved_model/1/variables/variables.index").exists()
     assert not [request for request in bucket.requests() if request[2] == 403]
     assert not [name for name in bucket.names() if "/inputs-" in name]

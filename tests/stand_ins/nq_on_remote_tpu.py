@@ -13,10 +13,11 @@ SETTINGS = (
     "trainer.batch_size=4 task.max_length=64 task.include_unknowns=0.5 optimizer.lr=1e-3 "
     "optimizer.epsilon=1e-5 model.dropout=0"
 )
+QUESTION = ("when did it open", "The bridge opened in 1871 .")
 
 
 def train_kill_resume_predict_export(private_network, scratch, model, pages, *overrides):
-    """Returns the bucket, and the run's folder in it. `pages` is a folder with train.jsonl and dev.jsonl."""
+    """Returns the bucket, its run, and the answer to QUESTION. `pages` has train.jsonl and dev.jsonl."""
     coordinators_own = Path(scratch, "coordinator")
     coordinators_own.mkdir()
     with (
@@ -53,8 +54,7 @@ def train_kill_resume_predict_export(private_network, scratch, model, pages, *ov
         assert json.loads(bucket.file(f"{run}/result.json").read_text())["status"] == "finished"
         arguments = [f"gs://bucket/{run}", "gs://bucket/nq/dev.jsonl", "gs://bucket/answers.json", *tpu]
         answered = command(*arguments, module="stand_ins.nq_on_remote_tpu").stdout
-        assert json.loads(answered)["long_answer_text"] == "The bridge opened in 1871 ."
-        return bucket, run
+        return bucket, run, json.loads(answered)
 
 
 if __name__ == "__main__":
@@ -67,5 +67,5 @@ if __name__ == "__main__":
     replace_the_chips()
     folder, test, output, *tpu = sys.argv[1:]
     experiments.run("mode=predict", f"run={folder}", f"data.test={test}", f"output={output}", *tpu)
-    [answer] = experiments.load(folder, *tpu).predict([("when did it open", "The bridge opened in 1871 .")])
+    [answer] = experiments.load(folder, *tpu).predict([QUESTION])
     print(json.dumps(answer))

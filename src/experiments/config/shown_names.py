@@ -31,6 +31,6 @@ def replaced_options(
 @functools.cache
 def _built_in_target(group: str, option: str | None) -> str | None:
     file = resources.files("experiments.conf") / group / f"{option}.yaml"
-    values = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
+    values: JsonObject = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
     target: str | None = values.get(group, values).get("_target_")
     return target
