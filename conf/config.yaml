@@ -63,6 +63,7 @@ data:
   columns: null # the columns of a table that has no header, such as [text,label]
   fields: null # where a table has the task's columns, if it calls them otherwise: {question:query}
   rows: null # in JSON or Parquet, the nested list whose items are the rows: dialogues.turns
+  split_column: null # if data.path is one table, the column that names each row's split
   delimiter: null # between those columns, if it is an unusual one, such as @ or space
   offsets: null # how offsets count: code_points, utf16, crlf_as_one and others; null looks at the file
   escape: null # backslash reads a quote inside quotes as \", which is how Spark writes it

@@ -52,6 +52,8 @@ def test_a_path_that_is_no_run(trained, command, advice):
 def test_cleaning_names_the_run_that_was_meant_and_passes_over_closed_folders(trained, monkeypatch):
     with pytest.raises(UserError, match=f"You probably meant run={re.escape(str(trained))}$"):
         experiments.run("mode=clean", "run=outputs/ruoter")
+    with pytest.raises(UserError, match=f"You probably meant run={re.escape(str(trained))}$"):
+        experiments.run("mode=list", "run=outputs/ruoter")
 
     def listing(folder, real=os.listdir):  # permissions would not stop root
         if str(folder).endswith("lost+found"):

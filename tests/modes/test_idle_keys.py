@@ -59,12 +59,33 @@ def test_the_other_keys_decide(command, idle, tmp_path, monkeypatch):
     [
         (f"data.eval={TABLE} data.holdout=0.1 data.seed=1 data.sheet=a", "data.holdout data.seed data.sheet"),
         ("data.holdout=0.3 data.seed=1 data.quoted=true data.encoding=utf8 trainer.eval_limit=5", ""),
-        ("data.rows=turns", "data.rows"),
+        (
+            "data.rows=turns data.offsets=utf8 data.split_column=part",
+            "data.rows data.offsets data.split_column",
+        ),
         ("data.holdout=0 trainer.eval_limit=5", "trainer.eval_limit"),
     ],
 )
 def test_the_data_decides(command, idle):
     task = make_task(composition.compose(["task=classify", f"data.train={TABLE}", *command.split()]))
+    warnings = idle_keys.warnings(task.config, idle_keys.data_use(task, task.dataset.for_training()))
+    assert named_in("\n".join(warnings)) == set(idle.split())
+
+
+@pytest.mark.parametrize(
+    ("command", "idle"),
+    [
+        ("task=classify data.rows=turns", ""),
+        ("task=classify data.rows=turns.parts", ""),
+        ("task=classify data.rows=trns", "data.rows"),
+        ("task=classify data.rows=turns.prts", "data.rows"),
+        *((f"task={task} data.offsets=utf8", "") for task in ("ner", "squad", "nq")),
+    ],
+)
+def test_the_records_decide(tmp_path, command, idle):
+    flat = '{"text": "a", "label": "x", "question": "q", "context": "c"'
+    (tmp_path / "t.jsonl").write_text(flat + "}\n" + flat + ', "turns": [{"parts": [{"text": "b"}]}]}')
+    task = make_task(composition.compose([f"data.train={tmp_path}/t.jsonl", *command.split()]))
     warnings = idle_keys.warnings(task.config, idle_keys.data_use(task, task.dataset.for_training()))
     assert named_in("\n".join(warnings)) == set(idle.split())
 

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 
 import openpyxl
@@ -17,6 +19,7 @@ from experiments.core import column_maps
 from experiments.datasets.dataset import Dataset
 from experiments.datasets.reader import Reader
 from experiments.inference import python_inputs
+from experiments.modes import data_summary, setup
 from experiments.modes.identification import RunRequest
 from experiments.tasks.qa.questions import AMBIGUOUS
 
@@ -229,3 +232,114 @@ def test_an_answer_without_an_offset_that_occurs_twice_is_counted(toy, tmp_path,
     (tmp_path / "t.csv").write_text("\n".join(["question,context,answer,answer_start", *rows]))
     train = prepared_for(task_for(*toy, f"task={task}", "data.train=t.csv", "data.holdout=0"))["train"]
     assert train.tally.warnings[AMBIGUOUS] == 1
+
+
+def write_lines(path, records):
+    path.write_text("\n".join(map(json.dumps, records)))
+
+
+PARTS = ["train", "Dev", "train", "test", "spare", "train"]
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("classify", "t.xlsx"), ("ner", "t.csv"), ("squad", "t.jsonl"), ("nq", "t.csv"), ("translate", "t.tsv")],
+)
+def test_a_column_gives_each_row_its_split(name, file):
+    texts = [f"row {n}" for n in range(len(PARTS))]
+    frame = pandas.DataFrame(
+        dict.fromkeys(["text", "question", "context", "answer", "source", "target"], texts)
+    )
+    frame = frame.assign(label="x", tags="O B-X", part=PARTS)
+    if file == "t.jsonl":
+        frame.to_json(file, orient="records", lines=True)
+    elif file == "t.xlsx":
+        frame.to_excel(file, index=False)
+    else:
+        frame.to_csv(file, sep="\t" if file == "t.tsv" else ",", index=False)
+    dataset = task_for(f"task={name}", f"data.path={file}", "data.split_column=part").dataset
+    splits = dataset.for_training()
+    read = {split: [facts.texts[0] for facts in dataset.facts(splits[split])] for split in splits}
+    assert read == {"train": ["row 0", "row 2", "row 5"], "eval": ["row 1"], "test": ["row 3"]}
+
+
+def test_the_summary_offers_to_follow_a_column_of_splits(toy, tmp_path):
+    def summary(*keys):
+        task = task_for(*toy, "task=classify", "data.train=t.jsonl", *keys)
+        splits = task.dataset.for_training()
+        return data_summary.describe(task, (made := setup.prepare_training(task, splits))[0], splits, made[1])
+
+    rows = [{"part": part, "text": f"row {n}", "label": "xyz"[n % 3 == 0]} for n, part in enumerate(PARTS)]
+    write_lines(tmp_path / "t.jsonl", rows)
+    followed = summary(*shlex.split(re.search("To follow them, add (.*)", summary())[1]))
+    assert "3 rows of t.jsonl, under 'train'" in followed and "To follow" not in followed
+    with pytest.raises(UserError, match="'label' names no split"):
+        summary("data.train=null", "data.path=t.jsonl", "data.split_column=label")
+    write_lines(tmp_path / "t.jsonl", [row | {"part": "train"} for row in rows])
+    assert "To follow" not in summary()
+
+
+def test_a_list_of_words_is_one_text(tmp_path):
+    write_lines(tmp_path / "t.jsonl", [record := {"title": "Hi", "words": ["a", "lamp"], "label": "x"}])
+    with pytest.raises(UserError, match=r"name it as COLUMN\.\*"):
+        rows_of("data.train=t.jsonl", "task.text=words")
+    for key, text in {"words.*": "a lamp", "[title,words]": "Hi\na lamp"}.items():
+        task = task_for("task=classify", "data.holdout=0", "data.train=t.jsonl", f"task.text={key}")
+        assert examples_of(task)[0].text == python_inputs.examples(task.reader, [record])[0].text == text
+
+
+def test_a_missing_column_is_told_before_a_fault_in_a_row(tmp_path):
+    answer = {"span_text": "Monday", "span_start": 34}
+    story = {"story": CONTEXT, "questions": [{"input_text": "When?"}], "answers": [answer]}
+    (tmp_path / "t.json").write_text(json.dumps({"version": "1.0", "data": [story]}))
+    keys = ["task=squad", "data.train=t.json", "data.holdout=0"]
+    with pytest.raises(UserError, match=r"(?s)no column 'question'.*'answers.0.span_text'"):
+        examples_of(task_for(*keys))
+    fields = (
+        "question:questions.input_text,context:story,answer:answers.span_text,answer_start:answers.span_start"
+    )
+    [question] = examples_of(task_for(*keys, "data.rows=questions+answers", f"data.fields={{{fields}}}"))
+    assert (question.text, question.answers) == ("When?", [("Monday", 34)])
+
+
+@pytest.mark.parametrize("keys", [[], ["task.text=tokens"], ["data.offsets=inclusive"]])
+def test_spans_beside_words_count_words(tmp_path, keys):
+    less = "data.offsets=inclusive" in keys
+    spans = [{"type": "P", "start": 0, "end": 2 - less}, {"type": "L", "start": 3, "end": 4 - less}]
+    rows = [
+        {"tokens": ["Zoë", "Moss", "left", "Oslo"], "entities": spans},
+        {"tokens": ["No"], "entities": []},
+    ]
+    write_lines(tmp_path / "t.jsonl", rows)
+    command = ["task=ner", "data.train=t.jsonl", "data.holdout=0"]
+    read = [(each.text, each.tags) for each in examples_of(task_for(*command, *keys))]
+    assert read == [("Zoë Moss left Oslo", ["B-P", "I-P", "O", "B-L"]), ("No", ["O"])]
+    if less:
+        with pytest.raises(UserError, match=r"last word, add data.offsets=inclusive"):
+            examples_of(task_for(*command))
+
+
+@pytest.mark.parametrize(
+    ("words", "read"), [("en:Oslo en:: de:http://x", "Oslo : http://x"), ("re:Oslo is http://x",) * 2]
+)
+def test_a_language_code_before_every_word_is_dropped(tmp_path, words, read):
+    (tmp_path / "train").write_text("".join(f"{word}\tB-L\n" for word in words.split()))
+    assert examples_of(task_for("task=ner", "data.train=train", "data.holdout=0"))[0].text == read
+
+
+def test_a_label_is_not_parted_at_a_space_behind_another_mark(tmp_path):
+    keys = ["data.train=t.txt", "data.columns=[label,text]"]
+    (tmp_path / "t.txt").write_text("repair@My lamp\n\nprice@Too dear\n")
+    with pytest.raises(UserError, match=r"holds '@'.*data.delimiter=MARK"):
+        rows_of(*keys)
+    assert rows_of(*keys, "data.delimiter=@") == [("My lamp", "repair"), ("Too dear", "price")]
+    assert rows_of(*keys, "data.delimiter=space")[0] == ("lamp", "repair@My")
+
+
+def test_groups_that_a_text_joins_are_explained(tmp_path):
+    rows = [{"user": user, "text": text, "label": "x"} for user in "ab" for text in (user, "Thanks")]
+    write_lines(tmp_path / "t.jsonl", rows)
+    keys = ["data.train=t.jsonl", "data.group=user", "data.holdout=0.5"]
+    with pytest.raises(UserError, match=r"share a text.*data.by_row=true"):
+        rows_of(*keys)
+    assert len(rows_of(*keys, "data.by_row=true")) == 2

@@ -30,6 +30,9 @@ class DataUse(NamedTuple):
     has_workbook: bool
     has_records: bool  # in JSON or Parquet
     has_delimited_text: bool
+    has_members: bool  # whether a split is only a part of its file
+    has_offsets: bool
+    lacks_rows: bool  # whether no record has the list of `data.rows`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,6 +188,9 @@ NO_DRAW = IdleOnData(
 )
 NO_WORKBOOK = IdleOnData(lambda use: not use.has_workbook, "none of the files is a workbook", None)
 NO_RECORDS = IdleOnData(lambda use: not use.has_records, "none of the files is JSON or Parquet")
+NO_SUCH_LIST = IdleOnData(lambda use: use.lacks_rows, "no record has a list of that name")
+NO_TABLE_OF_SPLITS = IdleOnData(lambda use: not use.has_members, "no table is read from data.path")
+NO_OFFSETS = IdleOnData(lambda use: not use.has_offsets, "this task reads no offsets")
 NO_DELIMITED_TEXT = IdleOnData(lambda use: not use.has_delimited_text, "none of the files is delimited text")
 NO_QUOTES = dataclasses.replace(NO_DELIMITED_TEXT, usual=None)
 IS_UTF_8 = IdleOnData(

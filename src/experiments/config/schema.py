@@ -330,15 +330,17 @@ class DataConfig(Section):
     fields: Added[Annotated[ColumnMap, Spelling.TEXT] | None] = None
     """Where a table has the columns that the task reads, if it calls them otherwise, such as
     {question:query,context:passage.text}."""
-    rows: Annotated[Added[Name | None], effects.NO_RECORDS] = None
+    rows: Annotated[Added[Name | None], effects.NO_RECORDS, effects.NO_SUCH_LIST] = None
     """In JSON or Parquet, the nested list whose items are the rows, such as dialogues.turns. A * stands for
     every value of an object, and a+b for lists that match item for item."""
+    split_column: Annotated[Added[Name | None], effects.NO_TABLE_OF_SPLITS] = None
+    """If data.path is one table, the column that says whether a row is for train, dev or test."""
     escape: Annotated[Added[Literal["backslash"] | None], effects.NO_QUOTES] = None
     """Set it to backslash for a CSV that writes a quote inside quotes after a backslash, as Spark does."""
     delimiter: Annotated[Added[Name | None], effects.NO_DELIMITED_TEXT] = None
     """What parts the columns in data.columns, such as @ or space, if it is no tab, comma, semicolon or bar.
     The text may hold it too."""
-    offsets: Added[str | None] = None
+    offsets: Annotated[Added[str | None], effects.NO_OFFSETS] = None
     """How the offsets of entities and answers count, such as code_points, utf16 or inclusive. By default
     each file's spans decide."""
     min_holdout: Annotated[Selection[Added[Count | None]], effects.HAS_EVAL] = None

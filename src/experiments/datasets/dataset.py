@@ -239,7 +239,7 @@ class Dataset(Generic[E]):
         data, settings = self._data, self.reader.settings
         unset = [setting.key for setting in settings_of(settings) if not setting.counts]
         reading = {key: getattr(settings, key) for key in self.reader.reading_settings if key not in unset}
-        for key in ("columns", "escape", "delimiter", "offsets", "fields", "rows"):
+        for key in ("columns", "escape", "delimiter", "offsets", "fields", "rows", "split_column"):
             reading |= {f"data.{key}": getattr(data, key)} if getattr(data, key) else {}
         choice: Json = [split.share, 0.0 if split.share == "all" else data.holdout, split.limit, data.seed]
         if data.folds and split.share != "all":

@@ -36,9 +36,9 @@ def refusal(folder: str, wanted: WantedColumns, encoding: str, cause: UserError)
         return UserError(f"{start}Their names give one plain reading. Add data.path=null {listed}")
     placeholders = column_maps.spell({headers[0]: "FILE" for headers in wanted.required.values()})
     return UserError(
-        f"{cause}\n{start}If they are, leave out data.path and give each column its file: "
+        f"{start}If they are, leave out data.path and give each column its file: "
         f"{setting('data.train', placeholders)}, "
-        "and likewise data.eval and data.test."
+        f"and likewise data.eval and data.test.\nOtherwise: {cause}"
     )
 
 

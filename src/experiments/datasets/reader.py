@@ -14,7 +14,7 @@ from experiments.datasets import parallel_layout
 from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.finder import FolderLayout, find_splits, may_be_data, without_test_labels
 from experiments.readers import archives, hub, json_records, split_files, tables, text
-from experiments.readers.columns import FIELDS_KEY, WantedColumns
+from experiments.readers.columns import FIELDS_KEY, WantedColumns, spaced
 from experiments.readers.tables import Row
 
 S = TypeVar("S", bound=TaskSettings)
@@ -94,16 +94,11 @@ class Reader(Generic[S, E]):
     def with_joined_parts(self, row: Row) -> Row:
         for column in self._inputs:
             if column.parts:
-                row.cells[column.name] = joined([str(row.cells.pop(role)) for role in _roles(column)])
+                row.cells[column.name] = joined([spaced(row.cells.pop(role)) for role in _roles(column)])
         return row
 
     def wanted_columns(self, split: Split) -> WantedColumns:
         """What to look for in the split's tables."""
-        names = [column.name for column in _declared([*self.columns, self.id_column, *self.gold_columns])]
-        if unknown := self._fields.keys() - names:
-            raise UserError(
-                f"{FIELDS_KEY} names {listing(unknown)}, but this task reads only {listing(names)}."
-            )
         gold = self._as_in_files(self.gold_columns) if split.labelled else []
         columns = [*self._inputs, *self._as_in_files([self.id_column]), *gold]
         required: dict[str, Sequence[str]] = {}
@@ -149,7 +144,16 @@ class Reader(Generic[S, E]):
 
     @cached_property
     def _fields(self) -> dict[str, str]:
-        return column_maps.parse(self.config.data.fields or "")
+        """`data.fields`, in which a column may go by any of its headers."""
+        columns = _declared([*self.columns, self.id_column, *self.gold_columns])
+        names = {column.name: column.name for column in columns}
+        known = {header: each.name for each in columns for header in (*each.headers, *each.aliases)} | names
+        given = column_maps.parse(self.config.data.fields or "")
+        if unknown := given.keys() - known.keys():
+            raise UserError(
+                f"{FIELDS_KEY} names {listing(unknown)}, but this task reads only {listing(names)}."
+            )
+        return {known[name]: header for name, header in given.items()}
 
     def _as_in_files(self, columns: Iterable[Column | str]) -> list[Column]:
         """With the headers that `data.fields` gives. Python and HTTP may still use the task's own."""
@@ -170,6 +174,11 @@ class Reader(Generic[S, E]):
 
     def native(self, path: str) -> list[Split]:
         """The splits in the folder, archive or file that `data.path` names."""
+        if (column := self.config.data.split_column) and tables.is_table(path):
+            values = tables.values_in(path, column, self.config.data)
+            if not (members := split_files.of_keys(path, values)):
+                raise UserError(f"{path}: the column {column!r} names no split such as train, dev or test.")
+            return [Split(name, (path,), member) for name, member in members.items()]
         if keys := json_records.split_keys(path, self.config.data.encoding):
             members = split_files.of_keys(path, keys, self.takes_extra_splits)
             return [Split(name, (path,), member) for name, member in members.items()]

@@ -133,7 +133,8 @@ def _nearest(sizes: np.ndarray, wanted: int, what: str) -> int:
     """How many of these parts, from the first on, come closest to so many rows. One at least is left."""
     if len(sizes) < 2:
         raise UserError(
-            f"Holding rows out takes at least two {what}. Pass data.eval=FILE, or data.holdout=0."
+            f"Holding rows out takes at least two {what}. Pass data.eval=FILE, or data.holdout=0.\n"
+            "Groups that share a text count as one. data.by_row=true parts them, and flatters the score."
         )
     return int(np.abs(np.cumsum(sizes)[:-1] - wanted).argmin()) + 1
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.core.errors import UserError
 from experiments.datasets.reader import Column, E, Reader, columns_of, joined
-from experiments.readers.columns import WantedColumns
+from experiments.readers.columns import WantedColumns, spaced
 from experiments.readers.tables import Cell, Row
 
 Input = str | Sequence[str] | Mapping[str, object]
@@ -70,7 +70,7 @@ def _named(
         if apart.missing_from(header):
             raise apart.not_found(header or ["none"], where)
         pieces = [values[index] for index in apart.positions(header, where).values()]
-        record = record | {"text": joined(["" if _is_missing(piece) else str(piece) for piece in pieces])}
+        record = record | {"text": joined(["" if _is_missing(piece) else spaced(piece) for piece in pieces])}
         header, values = list(record), list(record.values())
     if wanted.missing_from(header):
         raise wanted.not_found(header or ["none"], where)

@@ -6,14 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from experiments.config.schema import DataConfig
 from experiments.core import column_maps, fingerprints, source_code, storage
-from experiments.core.errors import listing
+from experiments.core.errors import UserError, listing, setting
 from experiments.core.json_values import JsonObject
 from experiments.datasets.examples import Skipped, Split
 from experiments.datasets.reader import SAMPLES
 from experiments.features.features import Features
 from experiments.features.featurizer import Legible
 from experiments.features.layout import Feature
+from experiments.readers import tables
+from experiments.readers.split_files import is_named_exactly
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.protocols import AnyTask, FittedTask
 
@@ -32,6 +35,9 @@ def describe(
     name = next((name for name, split in splits.items() if split.files), next(iter(splits)))
     first_row = _first_row(task, splits[name], prepared[name]) if splits[name].files else {}
     lines["columns"] = _columns_line(first_row.get("read", {}), first_row.get("ignored", []))
+    if column := first_row.get("splits"):
+        keys = f"{setting('data.path', splits[name].files[0])} {setting('data.split_column', column)}"
+        lines["splits"] = f"those in {column!r} are not followed. To follow them, add data.train=null {keys}"
     lines["labels"] = _labels_line(prepared[name].tally.classes, name)
     spelled = [_spelled(task, fitted, feature) for feature in prepared[name].first(SEARCHED_FEATURES)]
     text, target = next((pair for pair in spelled if pair[1]), spelled[0])
@@ -89,10 +95,24 @@ def _first_row(task: AnyTask, split: Split, features: Features) -> JsonObject:
         for role, position in wanted.positions(headers, split.files[0]).items():
             roles.setdefault(headers[position], re.sub(r":.*|\d+$", "", role))  # as in text1 and label:urgent
         roles |= {header: role for role in ("group", "time") if (header := getattr(data, role))}
-        return {"texts": texts, "read": roles, "ignored": [name for name in headers if name not in roles]}
+        roles |= {data.split_column: "split"} if data.split_column and split.member else {}
+        ignored = [name for name in headers if name not in roles]
+        splits = (name for name in ignored if _names_splits(name, (facts.cells or {}).get(name), split, data))
+        return {"texts": texts, "read": roles, "ignored": ignored, "splits": next(splits, None)}
 
     key = [storage.name(features.folder), source_code.of_modules([__name__])]
     return fingerprints.remembered(task.config.cache, key, read)
+
+
+def _names_splits(column: str, first_cell: object, split: Split, data: DataConfig) -> bool:
+    """Whether the one table that is read has rows of several splits, by this column."""
+    path, *others = split.files
+    if others or split.member or column_maps.parse(path) or not is_named_exactly(str(first_cell)):
+        return False
+    try:
+        return sum(map(is_named_exactly, tables.values_in(path, column, data))) > 1
+    except UserError:  # only the task can read this file, so the key could not follow the column
+        return False
 
 
 def _columns_line(roles: Mapping[str, str], ignored: Sequence[str]) -> str:

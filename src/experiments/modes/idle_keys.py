@@ -1,14 +1,18 @@
 """Tells the user of each key in a command that has no effect."""
 
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from experiments.config.effects import DataUse, IdleOnData, idle_settings
 from experiments.config.roles import settings_of
-from experiments.config.schema import Config
+from experiments.config.schema import Config, DataConfig
 from experiments.core import column_maps
 from experiments.core.console import log
+from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
 from experiments.readers import tables, text
+from experiments.readers.columns import WantedColumns
 from experiments.tasks.protocols import AnyTask
 
 
@@ -29,7 +33,23 @@ def data_use(task: AnyTask, splits: Mapping[str, Split], other_files: Iterable[s
         has_workbook=not endings.isdisjoint(tables.WORKBOOKS),
         has_records=not endings.isdisjoint((*tables.JSON, ".parquet")),
         has_delimited_text=not endings.union(map(text.suffix, other_files)) <= structured,
+        has_members=any(split.member for split in splits.values()),
+        has_offsets=bool(task.config.data.offsets)
+        and any(task.reader.wanted_columns(split).verbatim for split in splits.values()),
+        lacks_rows="data.rows" in task.config.given and _lacks_rows(task.config.data, splits.values()),
     )
+
+
+def _lacks_rows(data: DataConfig, splits: Iterable[Split]) -> bool:
+    """A row's place ends in the list that it came from. What cannot be read is reported when it is needed."""
+    step = (data.rows or "*").split(".")[-1]
+    place = re.compile(rf", {re.escape(step[:40])}( \d+)?$")
+    files = dict.fromkeys((path, split.member) for split in splits for path in split.files)
+    rows = (row for path, member in files for row in tables.read(path, WantedColumns({}), data, member))
+    with suppress(UserError):
+        is_nested = all(text.suffix(path) in (*tables.JSON, ".parquet") for path, _ in files)
+        return step != "*" and is_nested and not any(place.search(row.where) for row in rows)
+    return False
 
 
 def warnings(config: Config, use: DataUse | None = None) -> list[str]:

@@ -134,6 +134,9 @@ def list_runs(config: Config) -> Result:
     from experiments.reports import listing
 
     runs = listing.describe(config.run or config.output_dir)
+    if config.run and not (runs or storage.is_folder(config.run)):
+        meant = mistyped_run.suggestion("run", config.run, config.output_dir)
+        raise UserError(f"run={config.run}: there is no such folder.{meant}")
     return Result(config.run, details={"runs": runs, "text": listing.as_text(runs)})
 
 

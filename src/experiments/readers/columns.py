@@ -32,10 +32,12 @@ def _heads(name: str) -> list[tuple[str, str]]:
 def field_of(value: object, name: str) -> object:
     """`a.b` is `b` in the object `a`, or in each object of the list `a`. `a.0` is a list's first item.
 
-    A text may hold the object or the list, as a cell of a CSV does.
+    `a.*` is a list's items as one text. A text may hold the object or the list, as a cell of a CSV does.
     """
     value = literals.parse(value.strip()) if isinstance(value, str) else value
     if isinstance(value, list | tuple):
+        if name == "*":
+            return ABSENT if any(isinstance(item, Mapping) for item in value) else spaced(value)
         if not re.fullmatch(r"-?\d+", step := name.partition(".")[0]):
             items = [item for item in (field_of(each, name) for each in value) if item is not ABSENT]
             return items if items or not value else ABSENT
@@ -46,6 +48,13 @@ def field_of(value: object, name: str) -> object:
         if (key := head if head in record else next(similar, None)) is not None:
             return field_of(record[key], rest) if rest else record[key]
     return ABSENT
+
+
+def spaced(value: object) -> str:
+    """The words or sentences of a list, as one text."""
+    if isinstance(value, list | tuple):
+        return " ".join(spaced(item) for item in value if item is not None)
+    return str(value)
 
 
 def by_header(header: Iterable[str], values: Iterable[object]) -> dict[str, object]:

@@ -222,6 +222,12 @@ def _layout_without_header(
     is_text_last = len(names) == 2 and columns.positions(names, "data.columns").get("text") == 1
     is_label_first = is_text_last and max(widths.values()) == 1
     if is_label_first and ("label" in columns.required or text.suffix(path) not in (".csv", ".tsv", ".txt")):
+        inner = [set(re.findall(r"[^\w.:/-]", line.split()[0][1:-1])) for line in top if line.strip()]
+        if marks := sorted(set.intersection(*inner or [set()])):
+            raise UserError(
+                f"{path}: the first word of each line holds {listing(marks)}. Say what parts the label from "
+                "the text with data.delimiter=MARK (a space is written as space)"
+            )
         return _parted_layout(names, " ", columns)
     if is_label_first and text.suffix(path) == ".txt":
         log.warning(

@@ -24,7 +24,7 @@ ROWS_ADVICE = (
     "If each item of a list is a row, name the list with data.rows=COLUMN, and then the fields of an item as "
     "columns. Lists that match item for item are COLUMN+COLUMN, and every value of an object is * or COLUMN.*"
 )
-LIST_ADVICE = f"If its items are parts of one text, join them into one string.\n{ROWS_ADVICE}"
+LIST_ADVICE = f"If its items are parts of one text, name it as COLUMN.*, which joins them.\n{ROWS_ADVICE}"
 
 
 class Sample:
@@ -126,7 +126,7 @@ def not_found(
     else:
         remedy = "\n".join(filter(None, _keys_to_set(wanted, roles, width, may_lack_header)))
         if not may_lack_header and any(_kind(cells) in ("list", "object") for cells in columns.values()):
-            remedy += f"\n{ROWS_ADVICE}"
+            remedy += f"\n{ROWS_ADVICE}\nA list of words or sentences is one text if it is named as COLUMN.*"
     return UserError(f"{where}: there is no column {listing(missing)}. {shown}\n{remedy}".strip())
 
 

@@ -40,7 +40,7 @@ def split_named_in_path(path: str) -> str | None:
 
 
 def of_keys(path: str, keys: Sequence[str], with_extras: bool = False) -> dict[str, str]:
-    """For a JSON file of splits, each split's keys with commas between. `oos_test` is an extra of `test`."""
+    """For one file of all splits, each split's keys with commas between. `oos_test` is an extra of `test`."""
     used = [key for key in keys if with_extras or is_named_exactly(key)]
     if left := [key for key in keys if key not in used]:
         log.warning("%s: left out %s.", path, listing(left))

@@ -17,6 +17,7 @@ from experiments.readers import delimited, fasttext, json_records, overview, par
 from experiments.readers.columns import WantedColumns, by_header, folded
 
 NESTED_ADVICE = "A field within a column is named as COLUMN.FIELD, and a list's first item as COLUMN.0"
+SPLIT = "data.split_column"
 Cell = str | list[str]  # a list only where the format has lists; empty if there is no value
 
 
@@ -34,7 +35,11 @@ Record = tuple[str, tuple[str, ...], Sequence[object]]  # where it is, its heade
 def _rows(
     records: Iterable[Record], columns: WantedColumns, first: str, header: tuple[str, ...] = ()
 ) -> Iterator[Row]:
-    """A required column must be in the `header` that the table has at `first`, or else in some record."""
+    """A required column must be in the `header` that the table has at `first`, or else in some record.
+
+    Rows wait until it is found, so that a reader's complaint about one of them does not hide its absence.
+    """
+    waiting: list[Row] = []
     positions = {header: columns.positions(header, first)}
     missing, sample = columns.required.keys() - positions[header].keys(), overview.Sample()
     for where, names, values in records:
@@ -47,7 +52,10 @@ def _rows(
             first = first if sample.count or header else where
             sample.add(by_header(names, values))
         whole = _whole(names, values, where) if columns.keeps_all else None
-        yield Row(where, dict.fromkeys(columns.required, "") | cells, whole)
+        waiting.append(Row(where, dict.fromkeys(columns.required, "") | cells, whole))
+        if not missing or sample.count > overview.MAX_ROWS_KEPT:
+            yield from waiting
+            waiting.clear()
     if missing:
         raise overview.not_found(columns, list(dict.fromkeys(itertools.chain(*positions))), first, sample)
 
@@ -61,17 +69,27 @@ def _whole(header: Sequence[str], values: Sequence[object], where: str) -> dict[
     }
 
 
-def read(path: str, columns: WantedColumns, data: DataConfig, member: str = "") -> Iterator[Row]:
+Objects = Callable[[str, WantedColumns, DataConfig, str], Iterator[tuple[str, JsonObject]]]
+
+
+def read(
+    path: str, columns: WantedColumns, data: DataConfig, member: str = "", objects: Objects | None = None
+) -> Iterator[Row]:
     """The rows below the header. Blank ones are left out, unless they are a lone column's empty cells.
 
-    `member` has the keys to read, with commas between, if a JSON file holds several splits.
+    If the file holds several splits, `member` has the JSON keys or the values of `data.split_column` to read,
+    with commas between. `objects` reads a JSON file whose layout only the task knows.
     """
+    if member and data.split_column:
+        marked = dataclasses.replace(columns, optional={**columns.optional, SPLIT: [data.split_column]})
+        rows = read(path, marked, data, "", objects)
+        return (row for row in rows if row.cells.pop(SPLIT, "") in member.split(","))
     if column_maps.parse(path):
         return _parallel_rows(path, columns, data)
     if "text" in columns.required and not data.columns and fasttext.is_fasttext(path, data.encoding):
         return _fasttext_rows(path, columns, data)
     if text.suffix(path) in JSON:
-        return rows_of_records(_json_objects(path, columns, data, member), columns, path)
+        return _object_rows((objects or _json_objects)(path, columns, data, member), columns, path)
     if text.suffix(path) in READERS:
         return READERS[text.suffix(path)](path, columns, data)
     with text.open_unzipped(path) as file:
@@ -276,7 +294,7 @@ def _parquet_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterat
         inner = (
             row for n, each in outer for row in json_records.rows_within(f"{path}, row {n}", each, steps, {})
         )
-        return rows_of_records(
+        return _object_rows(
             ((where, row if isinstance(row, dict) else by_header((), row)) for where, row in inner),
             columns,
             path,
@@ -289,7 +307,7 @@ def _parquet_rows(path: str, columns: WantedColumns, data: DataConfig) -> Iterat
     return _rows(rows, columns, path, names)
 
 
-def rows_of_records(
+def _object_rows(
     records: Iterable[tuple[str, JsonObject]], columns: WantedColumns, path: str
 ) -> Iterator[Row]:
     for row in _rows(((where, tuple(each), list(each.values())) for where, each in records), columns, path):
@@ -317,6 +335,12 @@ def has_column(path: str, columns: WantedColumns, data: DataConfig, role: str, m
     """Only in JSON can a later row have a column that the first one lacks."""
     rows = read(path, columns, data, member) if is_table(path) else iter(())
     return any(role in row.cells for row in itertools.islice(rows, None if text.suffix(path) in JSON else 1))
+
+
+def values_in(path: str, name: str, data: DataConfig) -> list[str]:
+    """The distinct cells of a column that names splits."""
+    rows = read(path, WantedColumns({SPLIT: [name]}, keys={SPLIT: SPLIT}), data)
+    return list(dict.fromkeys(str(row.cells[SPLIT]) for row in rows))
 
 
 def is_table(path: str) -> bool:

@@ -13,6 +13,7 @@ from experiments.tasks.ner.tags import TAG, standard
 
 SUFFIXES = (".conll", ".conllu", ".conll03", ".iob", ".iob2", ".bio", ".bioes")
 SAMPLED_LINES = 200
+LANGUAGE = re.compile(r"^[a-z][a-z-]+:(?=.)")  # WikiANN has its code before every word
 HEADERS = ("tag", "tags", "ner_tag", "ner_tags", "label", "labels")
 
 
@@ -93,6 +94,8 @@ def read(
 ) -> Iterator[Sentence]:
     """`tag_of` checks a tag, given where it is. Without it, tags are ignored."""
     width, word_at, tag_at = _layout(path, encoding, columns)
+    sampled = [fields[word_at] for fields in _top(path, encoding) if len(fields) == width]
+    has_languages = len(sampled) > 1 and all(map(LANGUAGE.match, sampled))
     check = tag_of if width > 1 else None
     first, words, tags = 0, list[str](), list[str]()
     for number, line in enumerate(itertools.chain(text.lines(path, encoding), [""]), 1):
@@ -116,6 +119,6 @@ def read(
                 "Each word needs one tag."
             )
         first = first if words else number
-        words.append(fields[word_at])
+        words.append(LANGUAGE.sub("", fields[word_at]) if has_languages else fields[word_at])
         if check:
             tags.append(check(fields[tag_at], f"{path}, line {number}"))

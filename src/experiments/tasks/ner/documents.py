@@ -90,6 +90,27 @@ def of_text(
     return Document(name, text, offsets, tags, where, list(dict.fromkeys(warnings)), is_raw=True)
 
 
+def in_characters(
+    given: Sequence[str], entities: Sequence[MarkedEntity], has_inclusive_ends: bool, where: str
+) -> tuple[str, list[MarkedEntity]]:
+    """Spans beside words and no text count words. This gives a text, and the same spans in that."""
+    document = of_words("", given, None, where)
+    moved = []
+    for span, types in entities:
+        last = (span.end or 0) - (not has_inclusive_ends)
+        if not 0 <= span.start <= last < len(given):
+            raise UserError(
+                f"{where}: the row has no text, so its spans count words, but that from {span.start} to "
+                f"{span.end} is not within its {len(given)}. If they count characters, name their text with "
+                "task.text=COLUMN."
+                + " If an end is that of a span's last word, add data.offsets=inclusive"
+                * (span.start == span.end)
+            )
+        place = MarkedSpan(document.offsets[span.start][0], document.offsets[last][1], None)
+        moved.append(MarkedEntity(place, types))
+    return document.text, moved
+
+
 def as_prose(document: Document) -> Document:
     """Tagged words as the raw text that a user would give."""
     if document.is_raw or document.tags is None:

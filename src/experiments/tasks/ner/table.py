@@ -1,6 +1,7 @@
 """A table with words and tags or a text and spans on each row, or with one word on each."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ from experiments.tasks.ner import documents
 from experiments.tasks.ner.documents import MarkedEntity
 
 SAMPLED_ROWS = 50
+
+
+def _are_words(listed: object) -> bool:
+    return isinstance(listed, list) and bool(listed) and all(isinstance(each, str) for each in listed)
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,18 @@ class EntityTable:
                 continue
             given, marks = self._text_and_marks(row)
             cells = {"text": given, "tags": None if is_rejected else marks, "counting": counting}
+            if given != row.cells.get("text"):  # made of words, so that the offsets are our own
+                del cells["counting"]
             yield Row(row.where, cells | ({"id": name} if (name := row.cells.get("id")) else {}), row.whole)
 
     def _marked(self) -> Iterator[offsets.Marked]:
         for row in self._rows() if self.split.labelled else ():
             if entities := self._entities(row):
                 yield str(row.cells.get("text", "")), [each.span for each in entities]
+
+    @functools.cached_property
+    def _has_spans(self) -> bool:
+        return any(self._marked())
 
     def _entities(self, row: Row) -> list[MarkedEntity] | None:
         """None unless the row has spans, or was annotated and has nothing at all."""
@@ -63,9 +74,10 @@ class EntityTable:
     ) -> tuple[str, list[MarkedEntity] | None] | tuple[list[str], list[str] | None]:
         raw, content, marks = (str(row.cells.get(role, "")) for role in ("text", "tokens", "tags"))
         entities = self._entities(row)
-        if entities is not None and (entities or "text" in row.cells):
-            return raw, entities
         listed = literals.parse((content or raw).strip()) if content or marks else None
+        has_text = "text" in row.cells and (bool(content) or not _are_words(listed))
+        if entities is not None and has_text:
+            return raw, entities
         # Beside a text, a number under `tokens` only counts them, and Prodigy's objects only repeat it.
         is_of_use = not content.isdigit() and not any(isinstance(each, dict) for each in listed or ())
         if not marks and "text" in row.cells and not (content and is_of_use):
@@ -73,6 +85,8 @@ class EntityTable:
         words = (content or raw).split()
         if isinstance(listed, list):
             words = [str(each.get("text", "") if isinstance(each, dict) else each) for each in listed]
+        if entities is not None and self._has_spans:
+            return documents.in_characters(words, entities, self.data.offsets == offsets.INCLUSIVE, row.where)
         given = literals.parse(marks)
         tags = [
             self.tag_of(str(tag), row.where) for tag in (given if isinstance(given, list) else marks.split())

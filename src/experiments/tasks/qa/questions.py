@@ -100,12 +100,7 @@ def _parsed(path: str, wanted: WantedColumns, split: Split, data: DataConfig) ->
     """Rows with their text or HTML under `context`, and with their `Answers`."""
 
     def read(columns: WantedColumns) -> Iterator[Row]:
-        if text.suffix(path) not in tables.JSON:
-            return tables.read(path, columns, data)
-        records = json_records.read(path, data, split.member)
-        return tables.rows_of_records(
-            (flat for each in records for flat in _flat(*each, path)), columns, path
-        )
+        return tables.read(path, columns, data, split.member, _json_questions)
 
     def require(role: str) -> None:
         """Raises the message for a missing column, if no row has this optional one."""
@@ -163,6 +158,12 @@ def _located(answer: str, start: int | None, context: str, counting: str) -> tup
     return (context[place[0] : place[1]], place[0]) if place else (answer, NOWHERE)
 
 
+def _json_questions(
+    path: str, _: WantedColumns, data: DataConfig, member: str
+) -> Iterator[tuple[str, JsonObject]]:
+    return (flat for each in json_records.read(path, data, member) for flat in _flat(*each, path))
+
+
 def _flat(where: str, record: JsonObject, path: str) -> Iterator[tuple[str, JsonObject]]:
     """An article has `paragraphs`, and a paragraph has a `context` and its `qas`."""
     if not isinstance(record, dict):
@@ -206,7 +207,8 @@ def _answers(cells: dict[str, tables.Cell], context: str, where: str, is_test: b
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise UserError(
             f"{where}: cannot read the answers {cell[:60]}. "
-            "Each needs a text and a whole number as its answer_start."
+            "Each needs a text and a whole number as its answer_start. If they have other names, add "
+            "answer:COLUMN.FIELD and answer_start:COLUMN.FIELD to data.fields."
         ) from error
 
 

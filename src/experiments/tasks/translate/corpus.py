@@ -95,9 +95,9 @@ def file_rows(
         )
     if path in partners.values():
         return iter(())
-    if _is_tab_separated(path, data):
+    if _is_tab_separated(path, data) and not split.member:
         return _tab_separated(path, wanted, data, split.is_test)
-    if _is_other_table(path):
+    if _is_other_table(path) or split.member:
         return tables.read(path, wanted, data, split.member)
     if split.is_test and _ending(path) != languages[1]:
         return one_side(path, "source", data.encoding)
