@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import experiments
+from experiments.commands import composition
 from experiments.core.errors import UserError
 from experiments.runs.folder import Run
 
@@ -33,6 +34,21 @@ def test_a_method_is_swept_beside_the_plain_run_and_is_inherited(run, toy, tmp_p
     assert stronger.config().method["rdrop"].alpha == 9
 
 
+def test_methods_that_are_named_again_keep_the_settings_of_the_run(run, tmp_path):
+    first = run("trainer.steps=0 method=[rdrop,ema] method.rdrop.alpha=9 method.ema.decay=0.5").run
+    methods = composition.compose([f"like={first}", "method=[fgm,ema,rdrop]", "method.ema.decay=0.7"]).method
+    assert list(methods) == ["fgm", "ema", "rdrop"]
+    assert (methods["rdrop"].alpha, methods["ema"].decay) == (9, 0.7)
+    experiments.sweep(f"like={first}", "method=null,rdrop", f"output_dir={tmp_path}/swept")
+    swept = sorted((each.config().method for each in runs_in(tmp_path / "swept")), key=len)
+    assert [{name: method.alpha for name, method in each.items()} for each in swept] == [{}, {"rdrop": 9}]
+
+
+def test_a_mistyped_setting_of_a_users_method_gets_its_fields(run, idea):
+    with pytest.raises(UserError, match=r"Those of method=sam are rho\.$"):
+        run("method=sam method.sam.roh=1", config_dir=idea / "conf")
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -41,6 +57,10 @@ def test_a_method_is_swept_beside_the_plain_run_and_is_inherited(run, toy, tmp_p
         ("method=rdrop method.rdrop.alpha=much", "method.rdrop.alpha"),
         ("method.ema.decay=0.9", "method=ema"),
         ("method=distill", "method.distill.teacher is missing"),
+        ("method=distill method.distill.teacher=/no/run", "^method.distill.teacher: "),
+        ("data.unlabelled=" + str(SAMPLES / "tickets/eval.csv"), "data.unlabelled=null"),
+        ("tuning=lora tuning.targets=[q_proj]", r"^tuning.targets=q_proj: should be .*'feed_forward'\.$"),
+        ("tuning=lora tuning.targets=[]", r"should have at least 1 item, not 0\.$"),
         ("method=ema method.ema=0.9", "method.NAME.SETTING"),
         ("method=ema method.ema.decay=1.5", "method.ema.decay"),
         ("method=contrastive method.contrastive.temperature=0", "method.contrastive.temperature"),

@@ -53,6 +53,19 @@ def method_settings(name: str) -> list[str]:
     return list(defaults_of(_load(path)["_target_"])) if path.exists() else []
 
 
+def options_with(key: str) -> list[str]:
+    """The options of the key's own group that have it, such as `tuning=lora`. Presets of models have none."""
+    group = key.partition(".")[0]
+    paths = sorted(folder().glob(f"{group}/*.yaml")) if group.isidentifier() and group != "model" else []
+    return [f"{group}={path.stem}" for path in paths if key in _keys_in(path)]
+
+
+def _keys_in(path: Path) -> Iterator[str]:
+    group, values = path.parent.name, _load(path)
+    is_global = group in values or group == "recipe"
+    return _dotted(values if is_global else {group: values})
+
+
 def known_keys() -> set[str]:
     """Those of every option together, and the groups' names."""
     return keys_of([folder()], {}) | groups([folder()]).keys()
@@ -66,10 +79,8 @@ def keys_of(folders: Sequence[Path], chosen: Mapping[str, str]) -> set[str]:
     for path in paths:
         group = path.parent.name
         with suppress(OSError, yaml.YAMLError, TypeError, ValueError):  # composing reports a user's bad file
-            values = _load(path)
-            is_global = group in values or group == "recipe"
             is_other = has_task and (group, path.stem) != ("task", chosen["task"])
-            own = _dotted(values if is_global else {group: values}) if group != "method" else ()
+            own = _keys_in(path) if group != "method" else ()
             keys |= {key for key in own if not (is_other and key.startswith("task."))}
     return {
         key for key in keys if not key.startswith(("suggested", "hydra")) and not key.endswith("defaults")

@@ -10,6 +10,8 @@ from omegaconf.errors import OmegaConfBaseException
 from experiments.commands import catalogue
 from experiments.core.errors import UserError, suggestion
 
+OWN_OPTION = "One of your own needs --config-dir FOLDER, or config_dir= in Python."
+
 
 @contextmanager
 def short_errors() -> Iterator[None]:
@@ -28,7 +30,7 @@ def short_errors() -> Iterator[None]:
             extra = "ray" if "ray" in option else "slurm"
             hint = f"Ray and Slurm are extras: pip install '.[{extra}]' in the project's folder."
         else:
-            hint = "Any other model goes in model.source=." if group == "model" else ""
+            hint = "Any other model goes in model.source=." if group == "model" else OWN_OPTION
         options = error.options or []
         raise UserError(
             f"{group}={option}: there is no such option.{suggestion(option, options)}\n"
@@ -40,12 +42,14 @@ def short_errors() -> Iterator[None]:
             "punctuation in quotes: \"key='a value'\"."
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(_explained(str(error))) from error
+        raise UserError(_explained(error)) from error
 
 
-def _unknown_method_setting(key: str) -> str:
+def _unknown_method_setting(key: str, cause: BaseException | None) -> str:
     name, _, setting = key.removeprefix("method.").partition(".")
     settings = catalogue.method_settings(name)
+    if getattr(cause, "full_key", None) == key != f"method.{name}":  # the command has the method
+        settings = [each for each in getattr(cause, "parent_node", ()) if each != "_target_"]
     if setting in settings:
         return f"{key} is a setting of a method that the command does not use. Add method={name}."
     if settings:
@@ -56,10 +60,13 @@ def _unknown_method_setting(key: str) -> str:
     )
 
 
-def _explained(message: str) -> str:
+def _explained(error: Exception) -> str:
+    message = str(error)
     if unknown := re.match(r"Could not override '([^']+)'", message):
         if unknown[1].startswith("method."):
-            return _unknown_method_setting(unknown[1])
+            return _unknown_method_setting(unknown[1], error.__cause__)
+        if options := catalogue.options_with(unknown[1]):
+            return f"{unknown[1]} is not a setting here. It belongs to {' or '.join(options)}."
         known = catalogue.known_keys()
         hint = (
             " It belongs to another task or model." if unknown[1] in known else suggestion(unknown[1], known)

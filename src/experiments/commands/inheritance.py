@@ -1,6 +1,7 @@
 """What a command takes over from the run that `run=` or `like=` names."""
 
 from experiments.commands.command import Command
+from experiments.commands.method_group import FORMER_METHODS
 from experiments.commands.overrides import key_of, without_interpolation
 from experiments.config.roles import PER_COMMAND, Mark, values_with
 from experiments.config.schema import Config
@@ -19,7 +20,9 @@ def inherit(stored: Config, command: Command, key: str) -> tuple[JsonObject, lis
     is_new = key == "like"
     anew = _chosen_anew(stored, command, key)
     values = _as_literals(stored.as_dict())
-    for left_out in [*values_with(PER_COMMAND, stored), *anew, *["method"] * command.gives("method")]:
+    if command.gives("method"):
+        values[FORMER_METHODS] = values.pop("method", {})
+    for left_out in [*values_with(PER_COMMAND, stored), *anew]:
         section, _, name = left_out.rpartition(".")
         (values[section] if section else values).pop(name, None)
     goes_on = command.mode.trains and not is_new

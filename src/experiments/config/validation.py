@@ -96,8 +96,9 @@ def _checked(schema: type, values: Json, problems: list[str], prefix: tuple[str,
                 problems.append(f"{key} is missing.")
             elif error["type"] == "unexpected_keyword_argument":
                 problems.append(f"{key} is not a setting. To list them, remove it and add --cfg job.")
-            else:
-                demand = error["msg"].removeprefix("Input should ")
+            # A list whose items were refused is also reported as too short.
+            elif error["type"] != "too_short" or not any(each.startswith(f"{key}=") for each in by_key):
+                demand = error["msg"].split(" should ", 1)[-1].replace(" after validation", "")
                 by_key.setdefault(f"{key}={error['input']}", []).append(demand)
         problems += [f"{setting}: should {', or '.join(demands)}." for setting, demands in by_key.items()]
         return None

@@ -7,6 +7,7 @@ from experiments.core.metrics import describe_scores
 from experiments.runs.account import Account
 from experiments.runs.folder import Run
 from experiments.runs.result import account_in, scores_in
+from experiments.training.intervals import epochs_text
 
 
 def log_repeated(run: Run, code: str) -> None:
@@ -20,7 +21,7 @@ def log_result(run: Run) -> None:
     speed = result["train_examples_per_second"]
     pace = f" at {speed_text(speed)} examples/s" if speed else ""
     epochs = (
-        f" ({result['step'] / result['steps_per_epoch']:.3g} epochs)" if "steps_per_epoch" in result else ""
+        f" ({epochs_text(result['step'] / result['steps_per_epoch'])})" if "steps_per_epoch" in result else ""
     )
     log.info(
         f"Finished after {result['step']:,} steps{epochs}{pace}. "

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from experiments.config.effects import AS_GIVEN, idle_settings
@@ -10,12 +11,14 @@ from experiments.config.roles import INPUT, KEPT, Spelling, settings_of, values_
 from experiments.config.schema import Config
 from experiments.core import fingerprints, storage
 from experiments.core.console import log
+from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
 from experiments.modes import idle_keys
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.lookup import RunIndex, find_run
 from experiments.runs.migrations import FORMER_DEFAULTS
+from experiments.tasks.opening import make_task
 from experiments.tasks.protocols import AnyTask
 
 
@@ -37,9 +40,10 @@ class RunRequest:
             if sources := setting.has(INPUT) and setting.strings(Spelling.PATH_OR_NAME):
                 from experiments.teaching import trained_model
 
-                contents = {
-                    source: trained_model.fingerprint(source, task.config.cache) for source in sources
-                }
+                try:
+                    contents = {each: trained_model.fingerprint(each, task.config.cache) for each in sources}
+                except UserError as error:
+                    raise UserError(f"{setting.key}: {error}") from error
                 self._other_inputs[setting.key] = fingerprints.of_value(list(contents.values()))
                 self._files |= contents
         if pool := task.dataset.unlabelled():
@@ -141,7 +145,10 @@ def warn_of_changes_since(model: Run, request: RunRequest) -> None:
     stored, then, config = Identity.stored(model), model.config(), request.task.config
     now = request.closest(stored)
     if then.model.source == config.model.source and stored.weights != now.weights:
-        log.warning("The weights in %s have changed since the run %s.", config.model.source, model.path)
+        # Settings such as `model.keep_layers` change the fingerprint too, so it is taken with the run's.
+        with suppress(UserError):  # the run had a further input, which is gone
+            if make_task(then).weights_fingerprint() != stored.weights:
+                log.warning("The weights in %s have changed since the run %s.", then.model.source, model.path)
     changed = [path for path, content in now.files.items() if stored.files.get(path, content) != content]
     has_other_rows = any(stored.data.get(name, content) != content for name, content in now.data.items())
     if has_other_rows and (then.data, then.task) == (config.data, config.task):

@@ -64,7 +64,8 @@ def _trains_on_unlabelled(task: AnyTask) -> bool:
     if not (is_used or (isinstance(task.reader, ReadsLabels) and task.reader.learns_without_steps)):
         raise UserError(
             "Nothing here learns from data.unlabelled. Add recipe=quick for a classifier's fitted head, "
-            "or a method that does, such as method=distill."
+            "or a method that does, such as method=distill. To train without those rows, "
+            "pass data.unlabelled=null."
         )
     return is_used and task.config.trainer.trains
 

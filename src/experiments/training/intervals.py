@@ -20,9 +20,14 @@ def total_steps(trainer: TrainerConfig, steps_per_epoch: int) -> int:
     return steps and max(steps, least_epochs * steps_per_epoch)
 
 
+def epochs_text(epochs: float) -> str:
+    number = f"{epochs:.3g}" if epochs < 100 else f"{epochs:,.0f}"
+    return f"{number} epoch{'s' * (number != '1')}"
+
+
 def describe_length(trainer: TrainerConfig, steps_per_epoch: int) -> str:
     steps = total_steps(trainer, steps_per_epoch)
-    text = f"{steps:,} steps, which is {steps / steps_per_epoch:.3g} epochs"
+    text = f"{steps:,} steps, which is {epochs_text(steps / steps_per_epoch)}"
     is_raised = trainer.steps is None and steps > math.ceil(trainer.epochs * steps_per_epoch)
     return (
         f"{text} (trainer.min_steps raises the {trainer.epochs:g} of trainer.epochs)" if is_raised else text

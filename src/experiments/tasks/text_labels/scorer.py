@@ -159,10 +159,14 @@ class ClassScorer(Scorer[ClassPrediction]):
             name for name in self.kind.classes if gold[name] >= ENOUGH_TO_MISS and name not in predicted
         ]
         could_tune = not (self.kind.is_exclusive or self.tunes_thresholds)
-        remedy = "task.thresholds=tuned" if could_tune else "task.class_weights=balanced"
+        remedy = (
+            "Try task.thresholds=tuned"
+            if could_tune
+            else "Train for longer. If they are rare in training, try task.class_weights=balanced"
+        )
         message = (
             f"The model never predicts {len(missed)} of the {len(self.kind.classes)} classes: "
-            f"{listing(missed, 5)}. Try {remedy}, or give them more rows."
+            f"{listing(missed, 5)}. {remedy}, or give them more rows."
         )
         return {"warning_never_predicted": message} if missed else {}
 
