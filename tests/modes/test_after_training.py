@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import experiments
 from experiments import UserError
@@ -133,3 +134,14 @@ def test_load_takes_a_model_with_a_trained_head(tmp_path):
 def test_load_takes_a_hub_id():
     model = experiments.load("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     assert [each["label"] for each in model.predict(["A joy.", "A bore."])] == ["POSITIVE", "NEGATIVE"]
+
+
+def test_like_warns_of_other_weights_only_if_their_files_changed(run, toy, tmp_path, caplog):
+    source = Path(shutil.copytree(toy[0].partition("=")[2], tmp_path / "weights"))
+    command = f"like={run(f'trainer.steps=0 model.source={source}').run}", "mode=check", "model.keep_layers=1"
+    experiments.run(*command)
+    assert "have changed" not in caplog.text
+    weights = load_file(source / "model.safetensors")
+    save_file({name: 2 * value for name, value in weights.items()}, source / "model.safetensors")
+    experiments.run(*command)
+    assert f"The weights in {source} have changed" in caplog.text

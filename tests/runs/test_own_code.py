@@ -1,6 +1,7 @@
 """The user's code is part of a run: of its identity, of its folder, and of what happens when it is opened."""
 
 import functools
+import importlib
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 
 import experiments
 from experiments import UserError
-from experiments.comparison.ranking import Ranking
+from experiments.comparison.ranking import SEVERAL_CODES, Ranking
 from experiments.core import imports
 from experiments.modes.identification import RunRequest
 from experiments.modes.on_gold import compare_on
@@ -211,6 +212,51 @@ def test_runs_from_before_and_after_an_edit_are_each_used_with_their_own_code(ru
     with pytest.raises(UserError, match="cannot import"):
         experiments.run("mode=eval", f"run={new.run}")
     assert "idea.head is not on the path. code=saved uses the copy" in capfd.readouterr().err
+
+
+def test_an_edit_that_this_process_has_not_loaded_gets_a_warning(run, capfd):
+    def warns():
+        run("mode=prepare method=double", config_dir="conf")
+        return "idea_method.py was edited after this process imported it" in capfd.readouterr().err
+
+    assert not warns()
+    Path("idea_method.py").write_text(FILES["idea_method.py"] + "# A comment.\n")
+    assert not warns()
+    Path("idea_method.py").write_text(FILES["idea_method.py"].replace("1.0", "-2.0"))
+    assert warns()
+    importlib.reload(sys.modules["idea_method"])
+    assert not warns()
+
+
+def test_only_an_edit_makes_another_version_of_the_code(run):
+    def has_note():
+        return SEVERAL_CODES in Ranking(read_runs(["outputs"])).columns[0].notes
+
+    run("trainer.steps=0")
+    run("trainer.steps=0 method=double", config_dir="conf")
+    assert not has_note()
+    edit("idea_method.py", "self.factor *", "2 * self.factor *")
+    run("trainer.steps=0 method=double", config_dir="conf")
+    assert has_note()
+
+
+@pytest.mark.parametrize(
+    ("hook", "value", "said"),
+    [
+        ("loss", "None", "must return a number for each example"),
+        ("step_loss", "given[0].vectors", "must return one number"),
+        ("gradients", "list(given[1].values())", "must return a dict .* not a list"),
+        ("gradients", "{'typo': 0.0}", "returns 'typo', but no weight"),
+        ("initial_state", "{'mean': None}", "returns None for 'mean'"),
+        ("next_state", "None", "must return a dict .* not None"),
+        ("evaluated_weights", "None", "must return a dict"),
+    ],
+)
+def test_a_hook_that_returns_the_wrong_thing_is_named_in_one_line(run, hook, value, said):
+    edit("idea_method.py", "loss(self, step, first)", f"{hook}(self, *given)")
+    edit("idea_method.py", "self.factor * first.loss", value)
+    with pytest.raises(UserError, match=rf"^method.double: `{hook}` {said}.*$"):
+        run("trainer.steps=1 data.limit=16 method=double", config_dir="conf")
 
 
 def test_tables_and_folders_name_what_was_used(run):

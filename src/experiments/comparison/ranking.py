@@ -102,11 +102,18 @@ def _ranked(column: FrameColumn) -> FrameColumn:
         for name, mean in baselines_of(results, column.metric).items()
         if column.rank(best.mean) >= column.rank(mean) - 1e-9
     ][:1]
-    has_several_codes = len({record.code for cell in column.cells for record in cell.records}) > 1
+    has_several_codes = _has_several_codes(column.cells)
     column.notes += [SEVERAL_CODES] * has_several_codes
     for cell in column.cells:
         cell.notes += _notes(cell, has_several_codes)
     return column
+
+
+def _has_several_codes(cells: Sequence[Cell]) -> bool:
+    """A run with a method of the user's has more code than a plain one, but no other version of it."""
+    records = [record for cell in cells for record in cell.records]
+    versions = {(tuple(record.identity.users_modules), record.code) for record in records}
+    return len({record.our_code for record in records}) > 1 or len(versions) > len(dict(versions))
 
 
 def _notes(cell: Cell, with_code: bool) -> Iterator[str]:

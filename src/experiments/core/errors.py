@@ -12,6 +12,7 @@ class Stop(Exception):
     """An ending that is explained by its message, and so is shown without a traceback."""
 
     exit_status = 1
+    ag_pass_through = True  # or AutoGraph would write a traceback into the message of one raised in a step
 
 
 class UserError(Stop):

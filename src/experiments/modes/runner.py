@@ -19,11 +19,13 @@ from experiments.inference.predictor import Predictor
 from experiments.modes import closing_lines, idle_keys, setup
 from experiments.modes.destination import Destination
 from experiments.modes.export import export
-from experiments.modes.identification import locate_run
+from experiments.modes.identification import locate_run, warn_of_changes_since
 from experiments.modes.overwrite_guard import Guard
 from experiments.modes.result import Result
 from experiments.modes.setup import prepare_training
 from experiments.modes.train import train
+from experiments.runs import saved_code
+from experiments.runs.folder import Run
 from experiments.tasks.extras import ScoresFiles
 from experiments.tasks.opening import make_task, task_of_run
 from experiments.tasks.protocols import Scores
@@ -98,6 +100,8 @@ def check(config: Config) -> Result:
     found = task.dataset.for_training()
     located = locate_run(task)
     idle_keys.warn(config, located.request.data_use)
+    if config.like:
+        warn_of_changes_since(Run(config.like), located.request)
     fitted, prepared = setup.prepare_estimate(task, found)
     from experiments.devices.cluster import connect
     from experiments.inference.faults import explained_faults
@@ -172,6 +176,8 @@ def run(config: Config) -> Result:
             preset,
         )
     idle_keys.warn(config)
+    for warning in saved_code.unloaded_edits(config):
+        log.warning("%s", warning)
     with naming_unwritable(config.written_places):
         return MODES[config.mode](config)
 

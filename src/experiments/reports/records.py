@@ -23,15 +23,17 @@ class Record:
     identity: Identity
     result: RunResult
     code: str  # a fingerprint of the code that made it
+    our_code: str  # and one without the user's, unless the run recorded only the whole
     config: JsonObject  # flat
     typed: Sequence[str]
     created: float
 
     @classmethod
     def of(cls, run: Run) -> "Record":
-        stored, code = run.read("identity.json"), run.read("environment.json")["fingerprints"]["code"]
+        stored, made_by = run.read("identity.json"), run.read("environment.json")["fingerprints"]
+        codes = made_by["code"], made_by.get("our_code", made_by["code"])
         described = stored["config"], stored["typed"], stored["created"]
-        return cls(run, Identity.from_json(stored), run.result(), code, *described)
+        return cls(run, Identity.from_json(stored), run.result(), *codes, *described)
 
     @cached_property
     def terms(self) -> JsonObject:

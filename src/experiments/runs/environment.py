@@ -45,7 +45,12 @@ def record(run: Run, identity: Identity, details: JsonObject) -> None:
             "versions": {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES},
             "platform": platform.platform(),
             **details,
-            "fingerprints": {"code": identity.code, "data": identity.data, "weights": identity.weights},
+            "fingerprints": {
+                "code": identity.code,
+                "our_code": source_code.of_packages(),
+                "data": identity.data,
+                "weights": identity.weights,
+            },
             "earlier": earlier,
         },
     )

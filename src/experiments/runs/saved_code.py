@@ -71,6 +71,17 @@ def changes(run: Run, *, trains: bool) -> str:
     return f"Your code has changed since the run {run.path}:{''.join(changed)}" if changed else ""
 
 
+def unloaded_edits(config: Config) -> list[str]:
+    """A warning for each module that this process, such as a notebook, still runs as before an edit."""
+    modules = source_code.users_modules_from(users_modules(config, with_training=config.needs.plans_run))
+    return [
+        f"{module.file} was edited after this process imported it, so its earlier code is used. "
+        f"Restart Python, or call importlib.reload on {module.name} and on your modules that import it."
+        for module in modules
+        if module._replace(source=module.file.read_bytes()).outline.code != module.outline.code
+    ]
+
+
 def _warn_without_copy(run: Run) -> None:
     if not (stored := run.read_if_sound("identity.json")):
         return

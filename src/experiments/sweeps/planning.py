@@ -14,6 +14,7 @@ from experiments.modes import idle_keys
 from experiments.modes.identification import locate_run
 from experiments.modes.setup import prepare_training
 from experiments.reports.listing import size_text
+from experiments.runs import saved_code
 from experiments.runs.lookup import RunIndex
 from experiments.sweeps.jobs import Job
 from experiments.tasks.opening import make_task
@@ -39,9 +40,8 @@ class Planner:
         """The job with its run, and with the work that is left."""
         preflight.check_storage(job.config)
         located = locate_run(make_task(job.config), in_sweep=True, index=self._index)
-        for warning in idle_keys.warnings(job.config) + idle_keys.warnings(
-            job.config, located.request.data_use
-        ):
+        idle = idle_keys.warnings(job.config) + idle_keys.warnings(job.config, located.request.data_use)
+        for warning in idle + saved_code.unloaded_edits(job.config):
             if warning not in self._warnings:
                 self._warnings.add(warning)
                 log.warning("%s The first such job is %s.", warning, job.name or as_typed(job.overrides))

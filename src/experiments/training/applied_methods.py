@@ -52,14 +52,17 @@ class AppliedMethods:
 
     def _initial_states(self) -> dict[str, Tensors]:
         weights = _read(self._weights) if self._methods else {}
-        return {name: method.initial_state(weights) for name, method in self._methods.items()}
+        return {
+            name: returned(method.initial_state(weights), name, "initial_state")
+            for name, method in self._methods.items()
+        }
 
     def restart(self) -> None:
         for name, state in self._initial_states().items():
             self.assign(name, state)
 
     def assign(self, method: str, state: Tensors) -> None:
-        for key, value in state.items():
+        for key, value in returned(state, method, "next_state").items():
             if key not in self.states[method]:
                 raise UserError(f"method.{method}: `next_state` has {key!r}, which `initial_state` lacks.")
             self.states[method][key].assign(value)
@@ -84,8 +87,23 @@ class AppliedMethods:
             return None
         weights = _read(self._weights)
         for name, method in methods.items():
-            weights = {**weights, **method.evaluated_weights(_read(self.states[name]), weights)}
+            changed = method.evaluated_weights(_read(self.states[name]), weights)
+            weights = {**weights, **returned(changed, name, "evaluated_weights", weights)}
         return weights
+
+
+def returned(tensors: object, method: str, hook: str, weights: Tensors | None = None) -> Tensors:
+    """What a hook returned, once it is known to be a dict, and to fit the `weights` if it stands for them."""
+    start = f"method.{method}: `{hook}`"
+    if not isinstance(tensors, Mapping):
+        kind = "None" if tensors is None else f"a {type(tensors).__name__}"
+        raise UserError(f"{start} must return a dict of tensors by their names, and not {kind}.")
+    for name, tensor in tensors.items():
+        if tensor is None:
+            raise UserError(f"{start} returns None for {name!r}, where it must return a tensor.")
+        if weights is not None and name not in weights:
+            raise UserError(f"{start} returns {name!r}, but no weight of that name is trained.")
+    return tensors
 
 
 def _read(variables: Mapping[str, Variable]) -> Tensors:

@@ -119,7 +119,10 @@ class Objective:
         with _layers_dropout(tf.stack([seed, 0]), 1):  # the same in every replica
             for name, method in self._methods.with_hook("step_loss").items():
                 step = WholeStep(vectors, classes, weights > 0, figures.logger(name))
-                figures.add("loss", method.step_loss(step))
+                loss = method.step_loss(step)
+                if not tf.is_tensor(loss) or loss.shape.rank:
+                    raise UserError(f"method.{name}: `step_loss` must return one number, as a tensor.")
+                figures.add("loss", loss)
 
     @no_autograph
     def vectors(self, batch: Batch, replica: Tensor) -> list[Tensor]:

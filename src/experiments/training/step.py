@@ -14,7 +14,7 @@ from experiments.models import adoption, purity
 from experiments.models.parameters import Parameters, Role, values
 from experiments.tasks.protocols import Model
 from experiments.training import rates
-from experiments.training.applied_methods import AppliedMethods, Figures
+from experiments.training.applied_methods import AppliedMethods, Figures, returned
 from experiments.training.method import Method, Tensors
 from experiments.training.objective import Objective, scaled
 from experiments.training.optimizers import make_optimizer
@@ -83,7 +83,8 @@ class TrainStep:
             named: Tensors = self._named(gradients)
             for name, method in changing.items():
                 with self._checked():
-                    named = {**named, **method.gradients(self._update(name, batch, number, logged), named)}
+                    changed = method.gradients(self._update(name, batch, number, logged), named)
+                named = {**named, **returned(changed, name, "gradients", named)}
             gradients = [named[name] for name in self._variables]
         norm, gradients = self._clipped(gradients)
         self.optimizer.apply_gradients(
