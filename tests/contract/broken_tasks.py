@@ -9,7 +9,7 @@ from capitals_model import Tagger
 from capitals_task import Capitals, Marks, Words
 
 from experiments import extend
-from experiments.core.backend import tf
+from experiments.core.backend import keras, tf
 from experiments.tasks.file_formats import json_lines
 
 UNSAVED_BIAS = random.SystemRandom().uniform(1, 1000)
@@ -48,6 +48,36 @@ class Centred(Sound):
         def logits(self, packing, dropout):
             logits = super().logits(packing, dropout)
             return logits - tf.reduce_mean(logits)  # over the whole part, as batch normalization does
+
+
+class Dropping(Sound):
+    """It keeps every promise, and so does the next."""
+
+    class Model(Tagger):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.noise = self.make_noise(0.3)
+
+        make_noise = keras.layers.Dropout
+
+        def logits(self, packing, dropout):
+            return self.noise(super().logits(packing, dropout))
+
+
+class Noisy(Sound):
+    class Model(Dropping.Model):
+        make_noise = keras.layers.GaussianNoise
+
+
+class Marked(Sound):
+    """It has a gold column, and its featurizer gives every row a target."""
+
+    class Lines(extend.Reader):
+        gold_columns = ("label",)
+
+    @property
+    def reader(self):
+        return self.Lines(self.config)
 
 
 class Careless(Sound):

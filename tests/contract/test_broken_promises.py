@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+import experiments
 from experiments import extend
 from experiments.contract import check
-from experiments.contract.promises import PROMISES
+from experiments.contract.promises import PROMISES, CannotApply
 from experiments.contract.subject import Subject
 
 from support import SAMPLES
@@ -48,6 +49,21 @@ def subject_of(toy, capitals, helper, tmp_path_factory):
 def test_a_broken_promise_fails_with_its_evidence(subject_of, task, promise, evidence):
     with pytest.raises(AssertionError, match=evidence):
         PROMISES[promise](subject_of(task))
+
+
+@pytest.mark.heavy
+def test_a_keras_layers_randomness_breaks_no_promise(subject_of):
+    PROMISES["replicas"](subject_of("Dropping"))
+    with pytest.raises(CannotApply, match="noise other than dropout"):
+        PROMISES["replicas"](subject_of("Noisy"))
+
+
+def test_rows_without_their_gold_columns_are_not_scored(run, capitals, tmp_path):
+    (tmp_path / "bare.csv").write_text("text\nWhere is Anna\nIn Paris\n")
+    command = [*command_for("Marked", []), "data.holdout=0.3", f"data.test={tmp_path}/bare.csv"]
+    trained = run("trainer.steps=0", *command, config_dir=capitals / "conf")
+    assert trained.eval["examples"] and not trained.test
+    assert "gold" not in experiments.load(trained.run).predict(["Where is Anna"])[0]
 
 
 def test_check_task_names_all_broken_promises_and_leaves_nothing(toy, capitals, tmp_path, monkeypatch, capfd):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
+from unittest import mock
 
 import numpy as np
 
@@ -122,15 +123,24 @@ def reopening(subject: Subject) -> None:
     _same(scored, subject.in_helper(_reopened), "In a new process")
 
 
-def _train_in_pieces(subject: Subject) -> Run:
-    return subject.train_without_dropout(
-        "strategy=mirrored", "strategy.cpu_replicas=2", "trainer.accumulate=2"
-    )
+def _train_in_pieces(subject: Subject) -> tuple[Run, bool]:
+    """Also says whether anything but dropout asked for a seed."""
+    from experiments.kernels.dropout import Dropout
+    from experiments.training.passes import Step
+
+    with (
+        mock.patch.object(Dropout, "next_seed", autospec=True, side_effect=Dropout.next_seed) as in_model,
+        mock.patch.object(Step, "seed", autospec=True, side_effect=Step.seed) as in_method,
+    ):
+        pieces = "strategy=mirrored", "strategy.cpu_replicas=2", "trainer.accumulate=2"
+        return subject.train_without_dropout(*pieces), in_model.called or in_method.called
 
 
 def replicas(subject: Subject) -> None:
     """Without dropout, parts and replicas change the weights only by rounding."""
-    in_pieces = subject.in_helper(_train_in_pieces)
+    in_pieces, has_noise = subject.in_helper(_train_in_pieces)
+    if has_noise:
+        raise CannotApply("it draws noise other than dropout, and each part and replica draws its own")
     _same_weights(subject.rival, in_pieces, "On two replicas with two parts each", WEIGHT_ROUNDING)
 
 
@@ -152,7 +162,7 @@ def _python_inputs(subject: Subject) -> list[Any]:
         [example] = python_inputs.examples(reader, inputs[:1])
     except UserError as refusal:
         raise CannotApply(str(refusal)) from refusal
-    if type(example) is not type(subject.rows[0]):
+    if not isinstance(example, type(subject.rows[0])):
         raise CannotApply("the files hold another kind of example than Python and the server take")
     return inputs
 

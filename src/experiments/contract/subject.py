@@ -81,7 +81,12 @@ class Subject:
 
     def train_without_dropout(self, *overrides: str) -> Run:
         """Under another seed. A head or a method may have a rate that no key sets, so no mask is drawn."""
-        with mock.patch("experiments.kernels.dropout.Dropout.mask", lambda *_, **__: None):
+        with (
+            mock.patch("experiments.kernels.dropout.Dropout.mask", lambda *_, **__: None),
+            mock.patch(
+                "experiments.kernels.keras_internals.StepGenerator.dropout", lambda _, x, *__, **___: x
+            ),
+        ):
             return self.train(f"seed={self.config.seed ^ 1}", *overrides)
 
     @cached_property

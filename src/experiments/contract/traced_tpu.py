@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 from experiments.core.backend import tf
+from experiments.core.quiet import quietly
 
 # isort: split
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
@@ -75,7 +76,8 @@ def tracing() -> Iterator[dict[ConcreteFunction, list[Any]]]:
 
 def obstacles(nodes: Iterable[Any]) -> Iterator[str]:
     """What would keep a TPU from compiling these nodes once and for all."""
-    tf.function(tf.sin, jit_compile=True)(0.0)  # XLA registers its kernels when it is first used
+    with quietly():
+        tf.function(tf.sin, jit_compile=True)(0.0)  # XLA registers its kernels when it is first used
     if any(node.op == STEP and node.attr["padding_map"].list.s for node in nodes):
         yield "an input's shape is not static"
     for op in sorted({node.op for node in nodes} - REWRITTEN - ONLY_ON_TPUS):

@@ -15,7 +15,7 @@ from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.finder import FolderLayout, find_splits, may_be_data, without_test_labels
 from experiments.readers import archives, hub, json_records, split_files, tables, text
 from experiments.readers.columns import FIELDS_KEY, WantedColumns, spaced
-from experiments.readers.tables import Row
+from experiments.readers.tables import Row, RowWithoutGold
 
 S = TypeVar("S", bound=TaskSettings)
 E = TypeVar("E")  # an example
@@ -130,7 +130,8 @@ class Reader(Generic[S, E]):
                 f"{type(self).__name__} reads only files. Use mode=predict with data.test=FILE, "
                 "or give it a method `example(row)`."
             )
-        return cast(E, row)
+        gold = {column.name for column in _declared(self.gold_columns) if not column.is_optional}
+        return cast(E, RowWithoutGold(*row) if gold and gold.isdisjoint(row.cells) else row)
 
     def describe(self, example: E) -> Facts:
         """What holdouts, reports and the check for leaks need to know of an example."""

@@ -1,5 +1,6 @@
 """The part of a task that turns examples into features, and what only some featurizers do."""
 
+import dataclasses
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,8 +10,9 @@ from experiments.core import cancellation
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json
 from experiments.datasets.examples import Keyed, Skipped, Split
-from experiments.features.encoded import Encoded
+from experiments.features.encoded import LACKS_GOLD, Encoded
 from experiments.features.layout import Feature, Layout
+from experiments.readers.tables import RowWithoutGold
 
 E = TypeVar("E")  # an example
 SHARD_SIZE = 4096  # examples
@@ -73,7 +75,11 @@ def encoded_rows(
             "so answers could not be matched with them. Yield `Skipped` for each row that it leaves out."
         )
     yield from ((None, row) for row in rows if isinstance(row, Skipped))
-    yield from zip(usable, encoded, strict=True)
+    for row, item in zip(usable, encoded, strict=True):
+        if isinstance(item, Encoded) and isinstance(row.example, RowWithoutGold):
+            # The featurizer had to put something in the target's place, which must not be scored.
+            item = dataclasses.replace(item, labelled=False, metadata=item.metadata | {LACKS_GOLD: True})
+        yield row, item
 
 
 def encoded_chunks(

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from experiments.core.json_values import JsonObject
-from experiments.features.encoded import TRUNCATED
+from experiments.features.encoded import LACKS_GOLD, TRUNCATED
 from experiments.tasks.extras import Tunable, Tuned
 from experiments.tasks.protocols import Outputs, Prediction, Scorer, Scores
 
@@ -27,6 +27,8 @@ class Output(NamedTuple):
         if not self.features:
             return self.metadata
         prediction = scorer.decode(self.metadata, self.features)
+        if LACKS_GOLD in self.metadata:
+            prediction = {key: value for key, value in prediction.items() if key not in ("gold", LACKS_GOLD)}
         return prediction | {TRUNCATED: True} if self.metadata.get(TRUNCATED) is True else prediction
 
 

@@ -29,6 +29,10 @@ class Row(NamedTuple):
     )
 
 
+class RowWithoutGold(Row):
+    """It came without the columns that its task learns."""
+
+
 Record = tuple[str, tuple[str, ...], Sequence[object]]  # where it is, its headers, and a value for each
 
 
