@@ -75,7 +75,7 @@ def test_a_mistaken_method_or_setting_is_named(run, overrides, message):
 def test_xla_changes_the_weights_only_by_rounding(run, monkeypatch):
     monkeypatch.setattr("experiments.kernels.dropout.Dropout.mask", lambda *_, **__: None)
     plain = last_weights(run(SHORT, TOGETHER))
-    assert largest_gap(plain, last_weights(run(SHORT, TOGETHER, "trainer.xla=true fresh=true"))) < 1e-5
+    assert largest_gap(plain, last_weights(run(SHORT, TOGETHER, "trainer.xla=true", "fresh=true"))) < 1e-5
 
 
 @pytest.mark.heavy
