@@ -241,10 +241,13 @@ def test_the_servers_page_shows_classes_as_bars(hostile, page):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("task", ["ner", "nq"])
-def test_the_servers_page_marks_spans_in_the_text(task, run, page):
+def test_the_servers_page_marks_spans_in_the_text(task, run, page, tmp_path):
     text = f"😀 Mira Holt flew to Lisbon {SCRIPT} {'x' * 300} {ODD_TEXTS[0]}"
     texts = [text] if task == "ner" else ["who flew", text]
-    folder = run(f"task={task} data=sample trainer.steps=1").run
+    # Every validation row has an answer, so the threshold does not decline this question.
+    (rows := tmp_path / "rows.csv").write_text(f"question,context,answer\nwho flew,{text[:27]},Mira Holt\n")
+    data = "data=sample" if task == "ner" else f"data.train={rows} data.eval={rows}"
+    folder = run(f"task={task} {data} trainer.steps=1").run
     [expected] = experiments.load(folder).predict([texts])
     with served(folder) as (address, _):
         ask(page, address, *texts)

@@ -12,6 +12,7 @@ from experiments.core.backend import quietly
 from experiments.core.console import log, speed_text
 from experiments.core.errors import UserError
 from experiments.core.json_values import JsonObject
+from experiments.core.metrics import Metric
 from experiments.export import row_groups
 from experiments.export.exporter import Trained
 from experiments.export.formats import onnx as float_export
@@ -19,6 +20,7 @@ from experiments.inference.engines import OnnxEngine
 from experiments.inference.evaluation_splits import evaluation_splits
 from experiments.inference.scoring import evaluate
 from experiments.runs.exported import MODEL_FILE
+from experiments.tasks.protocols import Prediction
 
 SMALLEST_QUANTIZED = 4096  # numbers in a weight. Smaller ones save nothing
 
@@ -26,16 +28,15 @@ SMALLEST_QUANTIZED = 4096  # numbers in a weight. Smaller ones save nothing
 def write(trained: Trained, folder: str) -> JsonObject:
     graph = float_export.converted(trained)
     record, path = float_export.write(trained, folder, graph), storage.join(folder, MODEL_FILE)
-    before = _measured(trained, folder)
+    before, _ = _measured(trained, folder)
     _quantize(graph, path)
     storage.write(path, row_groups.grouped(onnx.load(path), singly=True))
-    after = _measured(trained, folder)
+    after, metric = _measured(trained, folder)
     figures: JsonObject = {"float32": before, "int8": after}
     line = (
         f"int8 takes {after['bytes'] / 1e6:.1f} MB, {after['bytes'] / before['bytes']:.0%} of float32's size."
     )
-    if "score" in after:
-        metric = trained.fitted.scorer.metrics[0]
+    if metric:
         figures |= {"metric": metric.name, "loss": metric.gain(before["score"]) - metric.gain(after["score"])}
         log.info(
             f"{line} Its {metric.name} on {after['examples']:,} examples is {after['score']:.4f}, against "
@@ -81,22 +82,24 @@ def _quantize(model: onnx.ModelProto, path: str) -> None:
         logging.disable(disabled)
 
 
-def _measured(trained: Trained, folder: str) -> JsonObject:
-    engine = OnnxEngine(trained.task, trained.fitted, folder)
-    size = os.path.getsize(storage.join(folder, MODEL_FILE))
+def _measured(trained: Trained, folder: str) -> tuple[JsonObject, Metric[Prediction] | None]:
+    """The model's figures, and the metric of its score if it could be scored."""
+    task, size = trained.task, os.path.getsize(storage.join(folder, MODEL_FILE))
     try:
-        split, began = next(iter(evaluation_splits(trained.task).values())), time.perf_counter()
-        scored = evaluate(trained.task, trained.fitted, engine, split)
+        splits = evaluation_splits(task)
+        fitted = task.load(trained.run, splits)  # the kind of rows can decide the metrics
+        engine, began = OnnxEngine(task, fitted, folder), time.perf_counter()
+        scored = evaluate(task, fitted, engine, next(iter(splits.values())))
     except UserError as error:
-        return {"bytes": size, "unscored": str(error).partition("\n")[0]}
-    scores = scored.evaluation.scores
+        return {"bytes": size, "unscored": str(error).partition("\n")[0]}, None
+    scores, metric = scored.evaluation.scores, fitted.scorer.metrics[0]
     return {
         "bytes": size,
         "account": scored.account.stored(),
         "examples": scores["examples"],
-        "score": scores[trained.fitted.scorer.metrics[0].name],
+        "score": scores[metric.name],
         "examples_per_second": scores["examples"] / (time.perf_counter() - began),
-    }
+    }, metric
 
 
 EXPORTER = dataclasses.replace(float_export.EXPORTER, write=write)
