@@ -43,6 +43,7 @@ data:
   train: null # files, globs or parallel files as {text:a.txt,label:b.txt}, split by split
   eval: null
   test: null
+  corpus: null # the documents that retrieve and nq search: a folder or a table
   unlabelled: null # texts to learn from without labels, and for mode=suggest to pick from
   sample: false # what data=sample sets
   download: null # true or false answers ahead whether to download

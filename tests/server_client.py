@@ -19,7 +19,13 @@ from support import finish, start_command
 @contextmanager
 def served(folder, *more, **options):
     """Its address and its process. At the end, SIGTERM must stop it cleanly."""
-    process = start_command("mode=serve", f"run={folder}", "port=0", *more, cwd=folder, **options)
+    with served_by("mode=serve", f"run={folder}", *more, cwd=folder, **options) as address_and_process:
+        yield address_and_process
+
+
+@contextmanager
+def served_by(*command, **options):
+    process = start_command(*command, "port=0", **options)
     try:
         lines = []
         while not (found := re.search(r"Serving on (\S+)", "".join(lines[-1:]))):

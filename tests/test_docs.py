@@ -23,7 +23,11 @@ from toy_models import write_toy_bert
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_HARDWARE = re.compile(r"strategy=(tpu|mirrored)|gs://")
-FOLLOWED_ELSEWHERE = ("extending.md", "walkthrough-idea.md")  # in test_extend.py and methods/
+FOLLOWED_ELSEWHERE = (
+    "extending.md",
+    "walkthrough-idea.md",
+    "walkthrough-folder.md",
+)  # each by a test of its own
 # The names that the manual gives to a reader's files, and the samples that stand for them.
 FILES = {
     "tickets.csv": "tickets/train.csv",
@@ -37,6 +41,9 @@ FILES = {
     "train-v1.1.json": "squad/train.json",
     "dev-v1.1.json": "squad/dev.json",
     "multi30k": "translate",
+    "manuals": "retrieve/corpus",
+    "questions.csv": "retrieve/train.csv",
+    "nfcorpus.zip": "retrieve",
     "new.en": "translate/test.en",
     "aclImdb_v1.tar.gz/train/pos/1.txt": "translate/val.en",
     "aclImdb_v1.tar.gz/train/pos/2.txt": "translate/val.de",
@@ -107,10 +114,14 @@ class Reader:
             )
         elif NEEDS_HARDWARE.search(" ".join(arguments)):
             assert composition.compose([each for each in arguments if "gs://" not in each])
+        elif "recipe=nq_cpu" in arguments and any(each.startswith("mode=") for each in arguments):
+            assert composition.compose(arguments)  # the published models answer in the walk-through's test
         elif "mode=serve" in arguments:
             folder = Path(next(each for each in arguments if each.startswith("run="))[4:]).resolve()
             self.address, _ = self.servers.enter_context(served(folder))
         elif any(each.startswith("mode=") for each in arguments):
+            if "data.corpus=manuals" in arguments and "run=outputs/reader" in arguments:
+                arguments = [*arguments, f"task.retriever={Path('ranker').resolve()}"]
             details = experiments.run(*arguments).details
             assert details
             if "mode=suggest" in arguments:
@@ -156,13 +167,12 @@ def test_a_pages_commands_run_on_the_samples(page, toy, tmp_path, monkeypatch):
     [article, *_] = json.loads((SAMPLES / "squad/train.json").read_text())["data"]
     rows = [own | {"context": each["context"]} for each in article["paragraphs"] for own in each["qas"]]
     Path("questions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    Path("manual.html").write_text("<h1>The lamp</h1><p>The warranty lasts two years.")
     with ExitStack() as servers:
         reader = Reader(toy, monkeypatch, servers)
         for language, text in blocks_in(page):
             if language == "yaml" and (name := re.match(r"# (\S+\.yaml)", text)):
                 Path(name[1]).write_text(text)
-            elif language == "python" and page.name == "README.md":
+            elif language == "python" and page.name == "retrieval.md":
                 exec(text, {})
             elif language == "sh":
                 for line in text.replace("\\\n", "").splitlines():

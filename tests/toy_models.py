@@ -12,7 +12,11 @@ SAMPLES = Path(__file__).parents[1] / "src/experiments/samples"
 
 
 def toy_vocabulary():
-    text = " ".join(path.read_text() for path in sorted(SAMPLES.rglob("*.*")) if path.suffix != ".md")
+    """Every toy's weights depend on its size, so it leaves out the manuals and their many words."""
+    files = (
+        path for path in sorted(SAMPLES.rglob("*.*")) if "retrieve" not in path.relative_to(SAMPLES).parts
+    )
+    text = " ".join(path.read_text() for path in files if path.suffix != ".md")
     letters = string.ascii_lowercase + string.digits
     pieces = [
         *letters,

@@ -10,5 +10,5 @@ model:
   vocab: null # a vocab.txt to use instead of the model's own
   family: null # null: by the model_type in its config.json; or the dotted path of your own
   lowercase: null # null: as the model's tokenizer says
-  own_length: true # under task.head=mean, a sentence encoder's own limit on tokens holds
+  own_length: true # under task.head=mean and task=retrieve, a sentence encoder's own limit on tokens holds
   keep_layers: null # only so many layers are kept, evenly spaced

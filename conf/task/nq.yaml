@@ -16,6 +16,8 @@ task:
   include_unknowns: null # share of the training windows without an answer that is kept; null: by the kind of page
   ranker: null # a cross-encoder that orders all of a page's candidates
   top_candidates: 4 # how many of its best are read
+  retriever: sentence-transformers/all-MiniLM-L6-v2 # searches data.corpus, beside BM25
+  retrieved: 20 # how many of its best passages the ranker gets
   by_question: false # holds out whole questions, and not whole pages
 trainer:
   epochs: 1

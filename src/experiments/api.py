@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from experiments.commands import composition, published
 from experiments.commands.command import Command
 from experiments.core.console import start_logging
@@ -34,7 +36,9 @@ class TrainedModel:
 
     def __init__(self, folder: str, overrides: Sequence[str]) -> None:
         with global_settings.preserved():
-            config = composition.compose(["mode=predict", *published.overrides_for(folder), *overrides])
+            config = composition.compose(
+                ["mode=predict", *published.overrides_for(folder, overrides), *overrides]
+            )
             idle_keys.warn(config)
             self._predictor = Predictor(config)
             self._predictor.engine.load()
@@ -50,6 +54,11 @@ class TrainedModel:
         """
         with global_settings.preserved():
             return self._predictor.predict(inputs, abstain_below, keep_columns)
+
+    def embed(self, texts: Iterable[str], *, as_queries: bool = False) -> np.ndarray:
+        """For a search model, a vector for each text. They are taken for passages, unless `as_queries`."""
+        with global_settings.preserved():
+            return self._predictor.embed(texts, as_queries)
 
 
 def load(folder: str | os.PathLike[str], *overrides: str) -> TrainedModel:

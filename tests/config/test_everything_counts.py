@@ -48,7 +48,12 @@ CONTEXTS = {
         "data=sample data.eval={workbook}",
         "data=sample model.source={deep}",
     ],
-    "nq": ["data=sample task.ranker={encoder}"],
+    "nq": [
+        "data=sample task.ranker={encoder}",
+        f"data=sample data.corpus={SAMPLES}/retrieve/corpus "
+        "task.ranker={encoder} task.retriever={encoder}",
+    ],
+    "retrieve": ["data=sample task.reranker={encoder}"],
 }
 
 
@@ -203,6 +208,7 @@ def test_a_key_changes_the_run_or_says_why_not_and_changes_nothing(task, toy, pa
 
 @pytest.mark.parametrize("method", names.built_in_modules("method._target_"))
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_each_key_of_a_method_changes_the_run(method, toy, teachers):
     plain, prefix = terms_of(command_for(WIDEST, toy)), f"method.{method}."
     inputs = [

@@ -23,11 +23,13 @@ COMMANDS = {
     "ner": "task=ner data=sample",
     "squad": "task=squad data=sample",
     "nq": "task=nq data=sample",
+    "retrieve": "task=retrieve data=sample",
     "translate": "task=translate data=sample",
     "capitals": f"task=capitals data.train={ROOT}/examples/capitals/lines.txt",
 }
 MISFITS = {task: {"contrastive"} for task in COMMANDS if task != "classify"}
 MISFITS["translate"] |= {"fgm", "distill"}
+MISFITS["retrieve"] |= {"rdrop", "fgm", "distill"}
 MISFITS["capitals"] |= {"rdrop", "distill"}
 # A method changes only how the weights come about. All methods together are held to the other promises too.
 OF_TRAINING = ("loops", "resuming", "reopening", "replicas", "tpu")
@@ -38,7 +40,6 @@ def fitting(task):
 
 
 def cases():
-    yield pytest.param("classify", ["rdrop", "ema"], ["resuming"], id="quickly")
     for task in COMMANDS:
         yield pytest.param(task, fitting(task), PROMISES, id=f"{task}-all", marks=pytest.mark.heavy)
         for method in fitting(task):

@@ -18,6 +18,9 @@ COMMANDS = {name: f"task={name} data=sample" for name in BUILT_IN} | {
     "mood": "task=mood data.train={docs}/diary.txt",
     "capitals": "task=capitals data.train={capitals}/lines.txt",
     "nq_tables": f"task=nq data.train={SAMPLES}/squad/train.json data.eval={SAMPLES}/squad/dev.json",
+    "nq_corpus": f"task=nq data=sample data.corpus={SAMPLES}/retrieve/corpus "
+    "task.ranker={second} task.retriever={second}",
+    "reranked": "task=retrieve data=sample task.reranker={second} task.negatives=2 tuning=lora method=ema",
     "multilabel": "task=classify data=sample task.kind=multilabel task.thresholds=tuned tuning=lora",
     "regression": "task=classify data=sample task.kind=regression task.head=mean",
 }
@@ -28,19 +31,18 @@ OF_THE_MODEL = {"loops", "resuming", "reopening", "replicas", "tpu", "neighbours
 DEAR = {*EXPORTS, "untidy_report", "untidy_comparison"}
 HEAVY = {
     "classify": {"export_onnx_int8", "export_saved_model"},
-    "capitals": DEAR - {"untidy_report"} | {"neighbours"},
-    "ner": DEAR | {"neighbours"},
-    "nq": DEAR | {"replicas"},
-    "translate": DEAR | {"neighbours", "replicas", "loops"},
+    **dict.fromkeys(["capitals", "ner", "nq", "translate"], DEAR | OF_THE_MODEL - {"reopening"}),
+    "retrieve": DEAR | OF_THE_MODEL - {"reopening", "replicas"},
     # These have the model of classify or of nq, and differ in how they read and score rows.
     **dict.fromkeys(["demo", "glue", "imdb", "mood", "squad"], DEAR | OF_THE_MODEL),
-    **dict.fromkeys(["nq_tables", "multilabel", "regression"], PROMISES.keys()),
+    **dict.fromkeys(["nq_tables", "nq_corpus", "reranked", "multilabel", "regression"], PROMISES.keys()),
 }
 # Sentence vectors are no answers, so that export is exempt for every task.
 CANNOT_APPLY = {
     "capitals": {"export_huggingface", *ONNX},
     "nq": {"python", "server", "export_huggingface"},
     "nq_tables": {"export_huggingface"},
+    **dict.fromkeys(["nq_corpus", "retrieve", "reranked"], frozenset({"export_huggingface"})),
     "translate": EXPORTS,
 }
 
@@ -65,12 +67,17 @@ def docs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def subject_of(with_toy_model, docs, capitals, helper, tmp_path_factory):
-    subjects = {}
+    subjects, second = (
+        {},
+        write_toy_bert(tmp_path_factory.mktemp("ranker") / "toy", layers=1, head=["LABEL_0"]),
+    )
 
     def subject_of(task):
         if task not in subjects:
             config_dir = {"mood": docs / "my_conf", "capitals": capitals / "conf"}.get(task)
-            command = with_toy_model(COMMANDS[task].format(docs=docs, capitals=capitals).split(), config_dir)
+            command = with_toy_model(
+                COMMANDS[task].format(docs=docs, capitals=capitals, second=second).split(), config_dir
+            )
             subjects[task] = Subject(command, config_dir, tmp_path_factory.mktemp(task), helper)
         return subjects[task]
 

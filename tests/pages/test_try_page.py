@@ -90,3 +90,18 @@ def test_a_real_answer_about_html_has_its_true_place(run, page):
     before = page.evaluate("document.querySelector('mark').previousSibling.data")
     assert before.count("lamp") == html[: expected["start"]].count("lamp") > 0
     assert "<b>" not in answer.inner_text() and "The question is longer" in answer.inner_text()
+
+
+def test_a_searchs_page_lists_passages_as_text(page):
+    results = [
+        {"document": "<b>a</b>.md", "score": 1 / rank, "title": "Care", "text": f"<i>{rank}"}
+        for rank in (1, 2)
+    ]
+    dialect = DIALECTS["text-retrieval"]
+    html = page_for("it", {"question": "question"}, dialect, takes_pages=False)
+    with serving(lambda inputs: [{"results": results}], dialect, html) as (address, _):
+        page.goto(address)
+        items = ask(page, "How?").get_by_role("listitem")
+        expect(items).to_have_text(
+            ["<i>1<b>a</b>.md: Care: score 1.000", "<i>2<b>a</b>.md: Care: score 0.500"]
+        )

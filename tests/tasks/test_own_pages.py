@@ -16,12 +16,13 @@ from hypothesis import strategies as st
 
 import experiments
 from experiments import UserError
+from experiments.readers import blocks
 from experiments.runs.folder import Run
-from experiments.tasks.nq import blocks, own_pages, ranker
+from experiments.tasks.nq import own_pages
 from experiments.tasks.nq.featurizer import LEFT_UNREAD
-from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.questions import ANYWHERE, Question
+from experiments.tasks.retrieve.ranker import Ranker
 
 from support import jsonl, run_script, task_for
 from toy_models import write_toy_bert
@@ -331,7 +332,7 @@ def test_answers_point_into_the_page_as_it_was_given(trained, tmp_path):
 
 def test_the_run_says_how_often_the_gold_was_read(trained):
     result, table = trained
-    stored = Ranker.of_run(Run(result.run))
+    stored = Ranker.of("task.ranker", Run(result.run).config().task.ranker, Run(result.run))
     kept = []
     with open(table, newline="") as file:
         for row in filter(lambda row: row["answer"], csv.DictReader(file)):
@@ -356,6 +357,7 @@ def test_a_page_without_text_has_no_answer(trained):
     assert [(answer["has_answer"], answer["best_guess"]) for answer in answers] == [(False, "")] * 3
 
 
+@pytest.mark.heavy
 def test_an_export_ranks_and_reads_without_tensorflow(trained, tmp_path):
     [folder] = experiments.run("mode=export", f"run={trained[0].run}", "export_format=onnx").details[
         "folders"
@@ -380,15 +382,13 @@ def test_our_own_run_ranks_by_its_own_probabilities(head, run, tmp_path):
     texts = ["made in oslo by hand", "red"]
     answers = experiments.load(result.run).predict([("where", text) for text in texts])
     odds = [each["probabilities"]["relevant"] / each["probabilities"]["unrelated"] for each in answers]
-    ours = Ranker.of_backbone(ranker.backbone_of(result.run)).scores(
-        "where", [text.split() for text in texts]
-    )
+    ours = Ranker.of("task.ranker", result.run).scores("where", [text.split() for text in texts])
     assert ours == pytest.approx(np.log(odds), abs=1e-3)
 
 
 def test_a_model_without_a_head_is_no_ranker(toy):
     with pytest.raises(UserError, match="has no trained classifier"):
-        Ranker.of_backbone(ranker.backbone_of(toy[0].partition("=")[2]))
+        Ranker.of("task.ranker", toy[0].partition("=")[2])
 
 
 @pytest.mark.hub("cross-encoder/ms-marco-MiniLM-L6-v2")
@@ -398,6 +398,6 @@ def test_the_published_ranker_has_its_published_scores():
         "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
         "Berlin is well known for its museums.",
     ]
-    model = Ranker.of_backbone(ranker.backbone_of("cross-encoder/ms-marco-MiniLM-L6-v2"))
+    model = Ranker.of("task.ranker", "cross-encoder/ms-marco-MiniLM-L6-v2")
     scores = model.scores("How many people live in Berlin?", [text.split() for text in texts])
     assert scores == pytest.approx([8.607, -4.320], abs=2e-3)

@@ -27,7 +27,7 @@ def inherit(stored: Config, command: Command, key: str) -> tuple[JsonObject, lis
         (values[section] if section else values).pop(name, None)
     goes_on = command.mode.trains and not is_new
     if command.gives("data", "data.path") and not goes_on:
-        values["data"].update(path=None, train=None, eval=None, test=None, sample=False)
+        values["data"].update(path=None, train=None, eval=None, test=None, corpus=None, sample=False)
     if is_new:
         values["typed"] = [each for each in stored.typed if each.split(".")[0] not in anew or each == RATE]
         values["optimizer"] = values.get("optimizer", {}) | {"lr": _rate(stored, anew)}

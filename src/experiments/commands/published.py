@@ -1,6 +1,9 @@
 """Opens a trained model of any origin. For a published one, that means finding the task that it does."""
 
+from collections.abc import Sequence
+
 from experiments.commands import composition
+from experiments.commands.overrides import key_of
 from experiments.config.schema import EncoderConfig
 from experiments.core import storage
 from experiments.core.errors import UserError
@@ -14,8 +17,11 @@ TASKS = {"SequenceClassification": "classify", "QuestionAnswering": "squad", "To
 USUAL_LENGTH = 512
 
 
-def overrides_for(source: str) -> list[str]:
-    """Those that open a run, an ONNX export, or a model with a trained head."""
+def overrides_for(source: str, others: Sequence[str] = ()) -> list[str]:
+    """Those that open a run, an ONNX export, or a model with a trained head.
+
+    If the command's `others` name a corpus, a reader answers from it, and a model without a head searches it.
+    """
     # Looking into a bucket would import TensorFlow before a TPU is set up.
     if storage.is_remote(source) or open_run(storage.absolute(source)).exists():
         return [f"run={source}"]
@@ -34,6 +40,8 @@ def overrides_for(source: str) -> list[str]:
     task = next(
         (task for ending, task in TASKS.items() if any(name.endswith(ending) for name in classes)), None
     )
+    if "data.corpus" in map(key_of, others):
+        task = {None: "retrieve", "squad": "nq"}.get(task, task)
     if task is None:
         raise UserError(
             f"{source} has no trained head, so it cannot predict. Train it with model.source={source}."
@@ -42,4 +50,5 @@ def overrides_for(source: str) -> list[str]:
     kind = [f"task.kind={trained_head(config).kind}"] if task == "classify" else []
     if columns := config.get("text_columns"):
         kind.append(f"task.text=[{','.join(columns)}]")
-    return [f"task={task}", f"model.source={source}", f"task.max_length={length}", *kind]
+    own_length = ["model.own_length=true"] * (task == "retrieve")
+    return [f"task={task}", f"model.source={source}", f"task.max_length={length}", *own_length, *kind]

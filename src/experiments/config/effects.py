@@ -91,6 +91,11 @@ def _holds_cache(config: "Config") -> bool:
     return storage.is_remote(config.output_dir) and not config.cache_dir
 
 
+def _answers_without_corpus(config: "Config", mode: str) -> bool:
+    """A corpus may come from the files of any split."""
+    return config.mode == mode and not config.task.searches(config.data)
+
+
 NOT_TRAINING = Idle(lambda config: not config.needs.plans_run, "mode={mode} trains nothing")
 NO_STEPS = Idle(
     lambda config: config.needs.plans_run and not config.trainer.trains, "the run takes no training steps"
@@ -99,11 +104,16 @@ NO_MODEL = Idle(lambda config: not config.needs.uses_settings, "mode={mode} open
 NO_DEVICES = Idle(
     lambda config: not (config.needs.uses_devices or config.needs.plans_run), "mode={mode} uses no devices"
 )
-NO_TABLES = Idle(lambda config: config.mode == "serve", "mode=serve reads no data files")
-ONLY_TEST = Idle(lambda config: config.mode == "predict", "mode=predict answers only data.test")
+NO_TABLES = Idle(lambda config: _answers_without_corpus(config, "serve"), "mode=serve reads no data files")
+ONLY_TEST = Idle(
+    lambda config: _answers_without_corpus(config, "predict"), "mode=predict answers only data.test"
+)
+NO_SEARCH = Idle(lambda config: not config.task.searches(config.data), "this task searches no documents")
 ALL_NAMED = Idle(
     lambda config: (
-        config.data.test and (config.mode == "predict" or (config.data.train and config.data.eval))
+        config.data.test
+        and (config.mode == "predict" or (config.data.train and config.data.eval))
+        and not config.task.searches(config.data)
     ),
     "other keys name the files of every split that is read",
 )

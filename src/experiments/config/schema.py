@@ -99,6 +99,10 @@ class TaskSettings(Section):
     def length_for(self, *, training: bool) -> int:
         return self.max_length if training else self.eval_length
 
+    def searches(self, data: "DataConfig") -> bool:
+        """Whether the task looks things up in a corpus, and so reads data even when it only answers."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class LossSettings(TaskSettings):
@@ -150,7 +154,8 @@ class EncoderConfig(ModelConfig):
     checkpoint: Annotated[Fixed[Input[Checkpoint]], effects.SOURCE_IS_NO_RUN] = "best"
     """Which weights to take if model.source is a run."""
     own_length: Input[bool | None] = None
-    """With task.head=mean, whether texts are cut where the sentence encoder's own settings say."""
+    """With task.head=mean and in task=retrieve, whether texts are cut where the sentence encoder's own
+    settings say."""
     keep_layers: Fixed[Added[Count | None]] = None
     """Only so many of the encoder's layers are kept, evenly spaced. By default all are."""
 
@@ -302,6 +307,9 @@ class DataConfig(Section):
     """The validation data, which picks the best weights."""
     test: Input[Paths | None]
     """The test data. Training scores it once at the end, and mode=predict answers it."""
+    corpus: Annotated[Input[Path | None], effects.NO_SEARCH] = None
+    """The documents that task=retrieve and task=nq search, as a folder of HTML, Markdown and text files, or
+    as a table."""
     sample: Input[bool]
     """Whether to use the task's small built-in sample. data=sample sets it."""
     download: Annotated[AfterFeatures[Place[bool | None]], effects.NOTHING_TO_DOWNLOAD]

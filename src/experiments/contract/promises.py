@@ -26,7 +26,7 @@ from experiments.core.errors import Interrupted, UserError
 from experiments.core.json_values import Json
 from experiments.datasets.examples import Skipped
 from experiments.datasets.reader import columns_of
-from experiments.features.layout import FIRST_SEGMENT_LENGTH
+from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
 from experiments.features.padding import padded
 from experiments.features.tally import Tally
 from experiments.inference import python_inputs
@@ -34,7 +34,8 @@ from experiments.inference.predictor import Predictor
 from experiments.runs.exported import RECORD, open_run
 from experiments.runs.folder import Run, runs_under
 from experiments.runs.result import scores_in
-from experiments.tasks.protocols import Prediction
+from experiments.tasks.extras import decoder_for
+from experiments.tasks.protocols import LoadedModel, Outputs, Prediction
 
 WEIGHT_ROUNDING = 1e-5  # a hundredth of the learning rate
 ANSWER_ROUNDING = 1e-4
@@ -223,9 +224,7 @@ def _saved_model(subject: Subject, folder: str) -> Callable[[Sequence[Any]], lis
     serving = fitted.serving
     assert serving
 
-    def answer(rows: Sequence[Any]) -> list[Json]:
-        encoded: list[Any] = list(fitted.featurizer.featurize(rows, subject.validation))
-        features = [feature for example in encoded for feature in example.features]
+    def run(features: Sequence[Feature]) -> list[Outputs]:
         firsts = [feature.get(FIRST_SEGMENT_LENGTH.name, [math.inf])[0] for feature in features]
         batch = padded([feature["tokens"] for feature in features], firsts)
         served = loaded.signatures["tokens"](**{name: batch[INPUTS[name]] for name in serving.inputs})
@@ -233,11 +232,16 @@ def _saved_model(subject: Subject, folder: str) -> Callable[[Sequence[Any]], lis
         if not logits:
             raise CannotApply("the SavedModel returns no logits for the task's scorer to decode")
         convert = serving.from_logits or (lambda row, feature: row)
-        outputs = (
+        return [
             convert({name: values[index] for name, values in logits.items()}, feature)
             for index, feature in enumerate(features)
-        )
-        decode = fitted.scorer.decode
+        ]
+
+    decode = decoder_for(fitted.scorer, LoadedModel(lambda: folder, run)).decode
+
+    def answer(rows: Sequence[Any]) -> list[Json]:
+        encoded: list[Any] = list(fitted.featurizer.featurize(rows, subject.validation))
+        outputs = iter(run([feature for example in encoded for feature in example.features]))
         return [decode(example.metadata, [next(outputs) for _ in example.features]) for example in encoded]
 
     return answer

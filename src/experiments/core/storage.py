@@ -122,20 +122,23 @@ def children(folder: str) -> list[str]:
         return sorted({os.fsdecode(entry).strip("/") for entry in GetChildren(folder)} - {""})
 
 
-def files_under(folder: str) -> list[str]:
-    """Every file below a folder, sorted, without hidden ones, what archivers add, and our own output."""
-    return list(_files_among(folder, children(folder), {resolved(folder)}))
+def files_under(folder: str, *, follows_links: bool = True) -> list[str]:
+    """Every file below a folder, sorted, without hidden ones, what archivers add, and our own output.
+
+    Unless it `follows_links`, a link to a folder is listed as if it were a file.
+    """
+    return list(_files_among(folder, children(folder), {resolved(folder)}, follows_links))
 
 
-def _files_among(folder: str, names: list[str], above: set[str]) -> Iterator[str]:
+def _files_among(folder: str, names: list[str], above: set[str], follows_links: bool) -> Iterator[str]:
     """A link to a folder `above` would be a loop."""
     for entry in names:
         if not entry.startswith(".") and entry not in LITTER:
             path = join(folder, entry)
-            if not is_folder(path):
+            if not is_folder(path) or (not follows_links and os.path.islink(path)):
                 yield path
             elif resolved(path) not in above and OWN_FOLDER_SIGNS.isdisjoint(inner := children(path)):
-                yield from _files_among(path, inner, above | {resolved(path)})
+                yield from _files_among(path, inner, above | {resolved(path)}, follows_links)
 
 
 def matching(pattern: str) -> list[str]:

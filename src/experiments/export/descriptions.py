@@ -7,6 +7,7 @@ from experiments.core import storage
 from experiments.core.json_values import JsonObject
 from experiments.models.backbone import PROBLEM_TYPES, Backbone
 from experiments.models.family import family_named
+from experiments.models.sentences import Sentences
 from experiments.models.tokenizer import Tokenizer
 from experiments.tasks.protocols import PIPELINES, Serving
 
@@ -31,7 +32,9 @@ def model_config(serving: Serving, backbone: Backbone) -> JsonObject:
     config = encoder_config(backbone, f"For{head}" if head else "Model")
     config |= {"decisions": serving.decisions} if serving.decisions else {}
     if not serving.labels:
-        return config
+        return config | (
+            {"prompts": Sentences.of(backbone.architecture).prompts} if serving.has_vectors else {}
+        )
     names = serving.labels.labels or ()
     return config | {
         "problem_type": {ours: theirs for theirs, ours in PROBLEM_TYPES.items()}.get(serving.labels.kind),

@@ -13,6 +13,7 @@ from experiments.core.json_values import Json, JsonObject
 from experiments.core.metrics import describe_scores
 from experiments.export.exporter import Exporter, Trained
 from experiments.runs.result import scores_in
+from experiments.tasks.protocols import Serving
 
 
 def text(trained: Trained, exporter: Exporter, record: JsonObject) -> str:
@@ -54,9 +55,16 @@ def text(trained: Trained, exporter: Exporter, record: JsonObject) -> str:
         example=f"{exporter.example}.py.txt",
         record=record,
         serving=serving,
-        kind=serving.labels.kind if serving.labels else "spans" if serving.backbone else "translation",
+        kind=_kind(serving),
         is_pair=len(serving.text_inputs) == 2,
     )
+
+
+def _kind(serving: Serving) -> str:
+    """Of the model's outputs, by which the card picks its example."""
+    if serving.labels:
+        return serving.labels.kind
+    return "vectors" if serving.has_vectors else "spans" if serving.backbone else "translation"
 
 
 def _without_folder(value: Json) -> Json:

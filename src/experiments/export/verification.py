@@ -25,7 +25,7 @@ TEXTS = [
 
 def padded_features(encoded: Iterable[Encoded | Skipped]) -> dict[str, np.ndarray]:
     features = [feature for row in encoded if isinstance(row, Encoded) for feature in row.features]
-    first_lengths = [feature["first_segment_length"][0] for feature in features]
+    first_lengths = [feature.get("first_segment_length", [len(feature["tokens"])])[0] for feature in features]
     return padded([feature["tokens"] for feature in features], first_lengths)
 
 

@@ -32,6 +32,19 @@ class Featurizer(ABC, Generic[E]):
         """All that the features depend on besides the settings and the code, such as the tokenizer."""
 
 
+class AsGiven(Featurizer[Feature]):
+    """Its examples are features already."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def featurize(self, examples: Sequence[Feature], split: Split) -> list[Encoded]:
+        return [Encoded([feature], labelled=False) for feature in examples]
+
+    def fingerprint(self) -> Json:
+        return None
+
+
 @runtime_checkable
 class Paced(Protocol):
     """A featurizer whose examples are far larger or smaller than usual."""

@@ -1,26 +1,32 @@
 """A task's model, built on a cluster's devices and ready to evaluate."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 
 import numpy as np
 
 from experiments.config.schema import Config
+from experiments.core import fingerprints, source_code
 from experiments.core.backend import Tensor, tf
 from experiments.core.console import log
 from experiments.core.errors import RunFailed
 from experiments.devices.cluster import Cluster
+from experiments.features import cache
 from experiments.features.features import Features
+from experiments.features.featurizer import AsGiven
+from experiments.features.layout import Feature
 from experiments.features.pipeline import Batch
 from experiments.inference.direct_runner import DirectRunner
 from experiments.inference.evaluation import Output
 from experiments.inference.packed_runner import ForwardPass, PackedRunner
 from experiments.kernels import keras_internals
 from experiments.kernels.dropout import Dropout
-from experiments.models import adoption, purity
-from experiments.models.parameters import Parameters, Part, Role, count
-from experiments.tasks.protocols import FittedTask, Model
+from experiments.models import adoption, purity, split_vocabulary
+from experiments.models.parameters import Parameters, Part, Role, count, values
+from experiments.tasks.protocols import FittedTask, LoadedModel, Model, Outputs
 
 KERAS = "head/keras"  # under which the variables of a model's Keras layers are stored
 
@@ -76,11 +82,36 @@ class BuiltModel:
             return self.model.serve(tokens, mask, segments)
 
     def forward_pass(self) -> ForwardPass:
-        return ForwardPass(self.cluster, self.config.trainer, self.kernels)
+        return ForwardPass(self.cluster, self.config.trainer, self.kernels, self.as_it_is())
 
+    @cached_property
     def direct_runner(self) -> DirectRunner:
         layout = self.task.featurizer.layout
-        return DirectRunner(self._checked_outputs, layout, self.cluster, self.config.trainer, self.kernels)
+        kernels = () if self.will_train else self.kernels  # a converted copy would not follow the training
+        return DirectRunner(self._checked_outputs, layout, self.cluster, self.config.trainer, kernels)
+
+    def run(self, features: Sequence[Feature]) -> list[Outputs]:
+        """For features that are in memory. A TPU runs only what its strategy feeds it, from files."""
+        if self.cluster.device != "TPU":
+            return self.direct_runner(features)
+        with cache.features_of(AsGiven(self.task.featurizer.layout), features, self.config) as prepared:
+            return list(self._runner(prepared, "Encoding", lambda: None))
+
+    def fingerprint(self) -> str:
+        """Of the weights as they are now, the precision, and the code that runs them."""
+        weights = sorted(split_vocabulary.joined(values(self.parameters.variables)).items())
+        digests = {name: fingerprints.of_bytes(value.tobytes()) for name, value in weights}
+        code = source_code.of_modules([__name__, type(self.model).__module__])
+        return fingerprints.of_value([digests, self.cluster.precision, self.config.tuning.alpha, code])
+
+    def as_it_is(self, may_stop: Callable[[], None] = lambda: None) -> LoadedModel:
+        """It holds until the weights change. `may_stop` is called before each piece of work."""
+
+        def run(features: Sequence[Feature]) -> list[Outputs]:
+            may_stop()
+            return self.run(features)
+
+        return LoadedModel(functools.cache(self.fingerprint), run)
 
     def outputs(
         self, features: Features, title: str, may_stop: Callable[[], None] = lambda: None

@@ -24,8 +24,8 @@ from experiments.tasks.protocols import Outputs
 
 
 class DirectRunner:
-    """It uses one replica and no XLA, whose every new shape would cost seconds. It is traced once, so the
-    weights must not change afterwards."""
+    """It uses one replica and no XLA, whose every new shape would cost seconds. It is traced once, so
+    `kernels` must not change afterwards."""
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """What runs a model over rows: TensorFlow, or for an ONNX export its own runtime."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from experiments.config.schema import Config
-from experiments.core import cancellation
+from experiments.core import cancellation, fingerprints, storage
 from experiments.core.console import Progress
 from experiments.core.errors import UserError
 from experiments.datasets.examples import GIVEN, Keyed, Split
@@ -20,18 +21,21 @@ from experiments.inference.evaluation import Output
 from experiments.inference.onnx_runner import INPUTS, onnx_runner
 from experiments.inference.padded_runner import PaddedRunner, logits_in
 from experiments.inference.row_outputs import outputs_of
-from experiments.tasks.protocols import AnyTask, FittedTask, Outputs
+from experiments.runs.exported import MODEL_FILE
+from experiments.tasks.protocols import AnyTask, FittedTask, LoadedModel, Outputs
 
 if TYPE_CHECKING:
     from experiments.devices.cluster import Cluster
     from experiments.inference.built_model import BuiltModel
-    from experiments.inference.direct_runner import DirectRunner
 
 MANY_EXAMPLES = 2048  # are worth preparing as files, from which all replicas can read
 
 
 class Engine(Protocol):
     """The model is loaded as late as possible, so that a mistake in the data is reported first."""
+
+    @property
+    def model(self) -> LoadedModel: ...
 
     def load(self) -> None: ...
 
@@ -80,6 +84,15 @@ class TensorFlowEngine:
             )
         return built
 
+    @cached_property
+    def model(self) -> LoadedModel:
+        def run(features: Sequence[Feature]) -> list[Outputs]:
+            self.load()
+            with self._strategy_in_use:
+                return self.built.run(features)
+
+        return LoadedModel(functools.cache(lambda: self.built.fingerprint()), run)
+
     def load(self) -> None:
         self.built.cluster.activate()
 
@@ -107,11 +120,7 @@ class TensorFlowEngine:
             with self._strategy_in_use, cache.features_of(featurizer, examples, config) as features:
                 tally.add_stored(vars(features.tally))
                 return iter(list(self.built.outputs(features, "Predicting", cancellation.check)))
-        return outputs_of(_keyed(examples), GIVEN, featurizer, self._direct_runner, tally)
-
-    @cached_property
-    def _direct_runner(self) -> "DirectRunner":
-        return self.built.direct_runner()
+        return outputs_of(_keyed(examples), GIVEN, featurizer, self.built.direct_runner, tally)
 
     @cached_property
     def padded_runner(self) -> PaddedRunner:
@@ -137,6 +146,8 @@ class OnnxEngine:
         assert fitted.serving and fitted.serving.from_logits
         self._dataset, self._featurizer = task.dataset, fitted.featurizer
         self._runner, self._from_logits = onnx_runner(folder), fitted.serving.from_logits
+        path = storage.join(folder, MODEL_FILE)
+        self.model = LoadedModel(lambda: fingerprints.of_files([path], task.config.cache), self._run)
 
     def load(self) -> None:
         """Does nothing: the constructor opens the ONNX session."""

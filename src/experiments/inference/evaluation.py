@@ -55,8 +55,9 @@ class Evaluation:
             by_key[row.key] = row.prediction(scorer)
             if row.is_labelled:
                 digests[row.key] = row.digest
+            if row.is_labelled and "loss" in row.features[0]:  # or else the scorer may tell the loss
                 losses.append((sum(float(feature["loss"]) for feature in row.features), row.loss_terms))
-        return cls.of_predictions(by_key, digests, scorer, np.array(losses, float))
+        return cls.of_predictions(by_key, digests, scorer, np.array(losses, float).reshape(-1, 2))
 
     @classmethod
     def of_predictions(

@@ -1,6 +1,7 @@
 """The rows on which a trained model is scored, checked against those that its run knew."""
 
 import dataclasses
+from contextlib import suppress
 
 from experiments.core.console import log
 from experiments.core.errors import UserError
@@ -8,6 +9,7 @@ from experiments.datasets.examples import Split
 from experiments.runs import training_rows
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
+from experiments.tasks.extras import HasFurtherInputs
 from experiments.tasks.protocols import AnyTask
 
 
@@ -18,6 +20,11 @@ def evaluation_splits(task: AnyTask, *, follows_edits: bool = False) -> dict[str
     found = task.dataset.for_evaluation(is_trained=bool(task.trained))
     if not (run := task.trained):
         return found
+    if isinstance(task, HasFurtherInputs):
+        with suppress(UserError):  # whatever needs them says what is wrong
+            then = Identity.stored(run).files
+            for path in (path for path, now in task.further_inputs().items() if then.get(path, now) != now):
+                log.warning("%s has changed since the run was trained, so the score may differ.", path)
     return {name: _checked(task, run, split, follows_edits) for name, split in found.items()}
 
 

@@ -18,7 +18,7 @@ from experiments.features import pipeline
 from experiments.features.features import Features
 from experiments.features.plan import Batching, Plan
 from experiments.kernels import converted_weights, iterators, onednn
-from experiments.tasks.protocols import Outputs
+from experiments.tasks.protocols import LoadedModel, Outputs
 
 Arrays = dict[str, np.ndarray]  # the outputs for a whole batch
 OfBatch = Callable[[pipeline.Batch], dict[str, Tensor]]  # such as a model's `outputs`
@@ -149,6 +149,7 @@ class ForwardPass:
     cluster: Cluster
     trainer: TrainerConfig
     kernels: Sequence[Variable]
+    model: LoadedModel
     _traced: dict[OfBatch, PackedRunner] = field(default_factory=dict)
 
     @property

@@ -2,6 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
 
 from experiments.config.schema import Config
 from experiments.core import cancellation
@@ -17,7 +21,9 @@ from experiments.inference.python_inputs import Input
 from experiments.inference.row_outputs import EXAMPLES_AT_A_TIME
 from experiments.inference.scoring import Scored, evaluate
 from experiments.runs.exported import ExportedRun
-from experiments.tasks.opening import task_of_run
+from experiments.runs.identity import Identity
+from experiments.tasks.extras import ComparesWithUntrained, Embedding, decoder_for
+from experiments.tasks.opening import make_task, task_of_run
 from experiments.tasks.protocols import AnyTask, Prediction
 
 
@@ -30,17 +36,47 @@ class Predictor:
         self.config = config
         self.task = task = task_of_run(config)
         self.splits = splits_of(task)
-        self.fitted = task.load(task.trained, self.splits)
+        fitted = task.load(task.trained, self.splits)
         self.engine: Engine = (
-            OnnxEngine(task, self.fitted, task.trained.path)
+            OnnxEngine(task, fitted, task.trained.path)
             if isinstance(task.trained, ExportedRun)
-            else TensorFlowEngine(task, self.fitted, cluster)
+            else TensorFlowEngine(task, fitted, cluster)
         )
+        self.fitted = dataclasses.replace(fitted, scorer=decoder_for(fitted.scorer, self.engine.model))
         self._reader = task.reader
         self._id_column = getattr(config.task, "id", None) or "id"
 
     def evaluate(self, split: Split, *, with_new_labels: bool = False) -> Scored:
         return evaluate(self.task, self.fitted, self.engine, split, with_new_labels=with_new_labels)
+
+    def evaluate_with_baselines(self, split: Split) -> Scored:
+        scored = self.evaluate(split)
+        if not (self.task.trained and isinstance(scored.scorer, ComparesWithUntrained)):
+            return scored.with_baselines(scored.evaluation.scores)
+        if not (engine := self._untrained_engine):
+            return scored.with_baselines(None)
+        return scored.with_baselines(evaluate(self.task, self.fitted, engine, split).evaluation.scores)
+
+    @cached_property
+    def _untrained_engine(self) -> Engine | None:
+        """None if the run's source is gone or has changed, and for an export, which needs no TensorFlow."""
+        run = self.task.trained
+        if not (run and isinstance(self.engine, TensorFlowEngine)):
+            return None
+        with suppress(UserError):
+            source = make_task(dataclasses.replace(run.config(), run=None, cache_dir=self.config.cache))
+            if source.weights_fingerprint() == Identity.stored(run).weights:
+                fitted = dataclasses.replace(self.fitted, model=source.load(None).model)
+                return TensorFlowEngine(self.task, fitted, self.engine.built.cluster)
+        return None
+
+    def embed(self, texts: Iterable[str], as_queries: bool) -> np.ndarray:
+        if not isinstance(scorer := self.fitted.scorer, Embedding):
+            raise UserError("embed needs a search model. Open a run of task=retrieve.")
+        listed = [] if isinstance(texts, str) else list(texts)
+        if not (listed and all(isinstance(text, str) for text in listed)):
+            raise UserError("embed takes a list or a Series of one or more strings.")
+        return scorer.embed(listed, as_queries)
 
     def options(
         self, header: Iterable[str], abstain_below: float | None = None, keep_columns: bool | None = None

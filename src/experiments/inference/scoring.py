@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,13 +17,13 @@ from experiments.datasets.reader import SAMPLES
 from experiments.inference.engines import Engine
 from experiments.inference.evaluation import Evaluation
 from experiments.runs import training_rows
-from experiments.runs.account import THRESHOLDS, Account
+from experiments.runs.account import Account, names_weights
 from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.result import account_in
-from experiments.tasks.extras import ScoresNewLabels, remarks_of
+from experiments.tasks.extras import ComparesWithUntrained, ScoresNewLabels, decoder_for, remarks_of
 from experiments.tasks.metric_choice import users_metric, with_users_metric
-from experiments.tasks.protocols import AnyTask, FittedTask, Prediction, Scorer
+from experiments.tasks.protocols import AnyTask, FittedTask, Prediction, Scorer, Scores
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,21 @@ class Scored:
     account: Account
     remarks: Mapping[str, str]  # to print beside the score
 
+    def with_baselines(self, untrained: Scores | None) -> Self:
+        """Changes nothing unless the task is compared with its untrained model, whose scores these are."""
+        if not isinstance(self.scorer, ComparesWithUntrained):
+            return self
+        baselines = self.scorer.baselines(self.evaluation.scores, untrained)
+        scores = self.evaluation.scores | {"baselines": baselines.scores}
+        evaluation = dataclasses.replace(self.evaluation, scores=scores)
+        return dataclasses.replace(self, evaluation=evaluation, remarks=baselines.remarks | {**self.remarks})
+
 
 def evaluate(
     task: AnyTask, fitted: FittedTask, engine: Engine, split: Split, *, with_new_labels: bool = False
 ) -> Scored:
     """With `with_new_labels`, a gold label that the model never learnt is a mistake, and not an error."""
-    scorer, run = with_users_metric(fitted, task.config).scorer, task.trained
+    scorer, run = decoder_for(with_users_metric(fitted, task.config).scorer, engine.model), task.trained
     if with_new_labels and isinstance(task, ScoresNewLabels):
         outputs = engine.outputs(dataclasses.replace(split, labelled=False), "Evaluating")
         answers, examples = Evaluation.of_outputs(outputs, scorer).by_key, task.dataset.by_key(split)
@@ -67,7 +76,7 @@ def _chosen_on(evaluation: Evaluation, split: Split, task: AnyTask, run: Run, st
         evaluation.digests.any() and stored.rows == _rows_fingerprint(evaluation)
     )
     # Other weights than the kept ones were not chosen, but their thresholds were.
-    chosen = [what for what in stored.chosen if step == stored.step or what == THRESHOLDS]
+    chosen = [what for what in stored.chosen if step == stored.step or not names_weights(what)]
     return chosen if (split.name == "eval" and has_same_files) or has_same_rows else ()
 
 

@@ -30,6 +30,10 @@ class Dropout:
         twin._draws, twin._pools = self._draws, dict(self._pools)
         return twin
 
+    def empty_pools(self) -> None:
+        """Before calls that may be larger than the earlier ones."""
+        self._pools = {}
+
     @property
     def is_training(self) -> bool:
         return self._seed is not None

@@ -37,6 +37,7 @@ class Encoder:
         """Every token's vector `[T, H]`, or with `first_only` that of each feature's first token `[N, H]`."""
         if (given := portable.encoded(first_only)) is not None:
             return tf.reshape(given, [-1, self.architecture.hidden_size])
+        dropout.empty_pools()  # a model may call the encoder again, on more tokens
         x = taps.embedded(self._embeddings(packing), packing)
         x = dropout(tf.cast(x, self._dtype), self.architecture.dropout, "hidden")
         *earlier, last = self._blocks

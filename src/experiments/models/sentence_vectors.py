@@ -1,4 +1,4 @@
-"""One vector of unit length for each text, as the encoder's authors meant it."""
+"""One vector for each text, usually of unit length, as the encoder's authors meant it."""
 
 from experiments.core.backend import Tensor, tf
 from experiments.kernels.dropout import Dropout
@@ -43,7 +43,8 @@ class SentenceVectors:
             x = tf.math.l2_normalize(x, axis=1) if layer == NORMALIZE else self._dense[index](x)
             if activation := sentences.ACTIVATIONS.get(layer.get("activation", "")):
                 x = ACTIVATIONS[activation](x)
-        return tf.math.l2_normalize(x[:, : self.size] if self._settings.kept_size else x, axis=1)
+        x = x[:, : self.size] if self._settings.kept_size else x
+        return x if self._settings.keeps_length else tf.math.l2_normalize(x, axis=1)
 
 
 def _pooled(mode: str, tokens: Tensor, mask: Tensor) -> Tensor:

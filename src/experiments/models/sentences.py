@@ -1,7 +1,9 @@
 """How a sentence-transformers folder turns its encoder's tokens into one vector."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +28,11 @@ POOLING_KEYS = {
 }
 ACTIVATIONS = {"Identity": None, "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "SiLU": "silu"}  # PyTorch's
 NORMALIZE: JsonObject = {"normalize": True}
+DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # as a folder may call that prompt
+# E5 was trained with these. Its model card says so, and none of its config files.
+E5_PROMPTS = {"query": "query: ", "document": "passage: "}
+E5_NAME = re.compile(r"(?i)\be5-(small|base|large)(-v2|-unsupervised)?(/snapshots/\w+)?/?$")
+Prompts = Mapping[str, str | None]  # for "query" and for "document"
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,24 @@ class Sentences:
 
     pooling: Sequence[str] = ("mean",)
     prompt: str = ""  # put before every text
+    query_prompt: str | None = None  # takes its place before a query, in a model for search
     unpooled: int = 0  # tokens at the start that pooling leaves out
     layers: Sequence[JsonObject] = ()  # after pooling: NORMALIZE, or a dense layer's settings
     kept_size: int | None = None  # of the vector, if the rest is dropped
     max_length: int | None = None
+    keeps_length: bool = False  # whether vectors are left unnormalised, for a model that takes dot products
 
     @classmethod
     def of(cls, architecture: Architecture) -> Self:
         return cls(**architecture.options.get("sentences", {}))
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """As sentence-transformers names those for search."""
+        return {
+            "query": self.prompt if self.query_prompt is None else self.query_prompt,
+            "document": self.prompt,
+        }
 
     def size(self, architecture: Architecture) -> int:
         sizes = [len(self.pooling) * architecture.hidden_size]
@@ -56,9 +73,7 @@ def layer_name(index: int) -> str:
 def followed(backbone: Backbone, model: EncoderConfig, max_length: int) -> Backbone:
     """The backbone with its folder's pooling and further layers, for texts of up to `max_length` tokens."""
     folder = location.locate(model)
-
-    def document(name: str) -> Json:
-        return text.json_document(path) if (path := location.optional_file(model, folder, name)) else {}
+    document = functools.partial(_document, model, folder)
 
     def refusal(what: str) -> UserError:
         return UserError(
@@ -105,6 +120,40 @@ def followed(backbone: Backbone, model: EncoderConfig, max_length: int) -> Backb
         files=[*backbone.files, *files.values()] if model.pretrained else (),
         read_weights=lambda: backbone.read_weights() | (_dense_weights(files) if model.pretrained else {}),
     )
+
+
+def for_search(backbone: Backbone, model: EncoderConfig, max_length: int, given: Prompts) -> Backbone:
+    """As `followed`, with the model's prompts for queries and documents unless others are `given`."""
+    backbone, folder = followed(backbone, model, max_length), location.locate(model)
+    stored = backbone.architecture.options.get("sentences", {})
+    general = _document(model, folder, "config_sentence_transformers.json")
+    modules = [module["type"].rpartition(".")[2] for module in _document(model, folder, "modules.json")]
+    named = general.get("prompts") or {}
+    own = {
+        "query": named.get("query"),
+        "document": next(filter(None, map(named.get, DOCUMENT_PROMPTS)), None),
+    }
+    known = E5_PROMPTS if E5_NAME.search(model.source) else Sentences(**stored).prompts
+    prompts = known | {role: text for role, text in own.items() if text}
+    prompts |= {role: text for role, text in given.items() if text is not None}
+    similarity = "cosine" if modules[-1:] == ["Normalize"] else general.get("similarity_fn_name") or "cosine"
+    pooling = _document(model, folder, "1_Pooling/config.json")
+    if similarity not in ("cosine", "dot", "dot_product"):
+        raise UserError(
+            f"{model.source} measures {similarity} distance. Search needs cosines or dot products."
+        )
+    if not pooling.get("include_prompt", True) and set(prompts.values()) != {stored.get("prompt", "")}:
+        raise UserError(f"{model.source} leaves its prompts out of pooling, which search does not support.")
+    settings = stored | {"prompt": prompts["document"], "query_prompt": prompts["query"]}
+    settings |= {"keeps_length": True} if similarity != "cosine" else {}
+    options = backbone.architecture.options | {"sentences": settings}
+    return dataclasses.replace(
+        backbone, architecture=dataclasses.replace(backbone.architecture, options=options)
+    )
+
+
+def _document(model: EncoderConfig, folder: str, name: str) -> Json:
+    return text.json_document(path) if (path := location.optional_file(model, folder, name)) else {}
 
 
 def _pooling(settings: JsonObject, refusal: Callable[[str], UserError]) -> list[str]:

@@ -18,6 +18,7 @@ from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.lookup import RunIndex, find_run
 from experiments.runs.migrations import FORMER_DEFAULTS
+from experiments.tasks.extras import HasFurtherInputs
 from experiments.tasks.opening import make_task
 from experiments.tasks.protocols import AnyTask
 
@@ -46,6 +47,9 @@ class RunRequest:
                     raise UserError(f"{setting.key}: {error}") from error
                 self._other_inputs[setting.key] = fingerprints.of_value(list(contents.values()))
                 self._files |= contents
+        if isinstance(task, HasFurtherInputs) and (further := task.further_inputs()):
+            self._other_inputs["further inputs"] = fingerprints.of_value(list(further.values()))
+            self._files |= further
         if pool := task.dataset.unlabelled():
             self._other_inputs["unlabelled"] = task.dataset.fingerprint(pool)
             self._files |= task.dataset.file_fingerprints([pool])

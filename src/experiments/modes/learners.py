@@ -32,7 +32,7 @@ def for_training(
     cluster: Cluster | None,
     in_sweep: bool,
 ) -> Learner:
-    used = _used_tokens(config, prepared.get("train"), run)
+    used = _used_tokens(config, None if fitted.start_changes_tokens else prepared.get("train"), run)
     key = _graph_key(config, identity, used) if in_sweep else None
     with explained_faults(config):
         if key in _last:

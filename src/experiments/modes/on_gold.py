@@ -23,7 +23,7 @@ def compare_on(gold: str, models: Sequence[str], overrides: Sequence[str], name:
     for path in models:
         with global_settings.preserved():
             config = composition.compose(
-                ["mode=eval", *published.overrides_for(path), f"data.test={gold}", *overrides]
+                ["mode=eval", *published.overrides_for(path, overrides), f"data.test={gold}", *overrides]
             )
             predictor = Predictor(config, lambda task: task.dataset.for_evaluation(is_trained=True))
             split = predictor.splits["test"]

@@ -37,7 +37,7 @@ def evaluate(config: Config) -> Result:
     scores: Scores = {}
     accounts = {}
     for name, split in {**predictor.splits, **predictor.fitted.views}.items():
-        scored = predictor.evaluate(split)
+        scored = predictor.evaluate_with_baselines(split)
         figures = scored.evaluation.scores
         if split.view and all(scores[key] == figures[key] for key in scored.scorer.shown_metrics):
             continue

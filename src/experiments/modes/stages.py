@@ -7,6 +7,7 @@ from experiments.core.console import log
 from experiments.core.errors import Interrupted, Pruned, Stop
 from experiments.core.lease import Lease
 from experiments.core.signals import deferred_signals
+from experiments.datasets.dataset import SUBSET
 from experiments.datasets.examples import Split
 from experiments.features.features import Features
 from experiments.inference.faults import explained_faults
@@ -15,8 +16,9 @@ from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.runs.log_file import LogFile
 from experiments.runs.result import RunResult
+from experiments.tasks.extras import ComparesWithUntrained
 from experiments.tasks.opening import make_task
-from experiments.tasks.protocols import Start
+from experiments.tasks.protocols import Scores, Start
 from experiments.training.finishing import Finishing
 from experiments.training.learner import Learner
 from experiments.training.method import RunSetup
@@ -38,9 +40,10 @@ def run_stages(
     cluster, task = learner.cluster, make_task(learner.config)
     hooks = MethodHooks(RunSetup(task, learner.task, found))
     with explained_faults(learner.config):
-        start = _first_weights(learner, hooks.with_fields(prepared))
-    assets = hooks.with_rows_seen(start.assets, start.features.get("train"))
-    session = Session(learner, start.features, scores_step_0=bool(start.weights))
+        start = _first_weights(learner, prepared)
+        features, untrained = hooks.with_fields(start.features), _untrained_scores(learner, start.features)
+    assets = hooks.with_rows_seen(start.assets, features.get("train"))
+    session = Session(learner, features, scores_step_0=bool(start.weights or untrained))
     with ExitStack() as stack:
         stop_requested = stack.enter_context(deferred_signals())
         state = State()
@@ -61,7 +64,7 @@ def run_stages(
         with _recording_failure(writer), explained_faults(learner.config):
             state = follow_chief(session, run, state)
             best = train(session, state, writer, stop)
-            finishing = Finishing(session, run, state, writer, task.dataset, found, hooks.reports)
+            finishing = Finishing(session, run, state, writer, task.dataset, found, hooks.reports, untrained)
             finishing.finish(best, start.estimate, stop)
             cluster.summed([0])  # a worker that left early would break the others' connections
 
@@ -73,6 +76,13 @@ def _first_weights(learner: Learner, prepared: Mapping[str, Features]) -> Start:
     start = learner.task.start(prepared, learner.model, learner.forward_pass())
     learner.parameters.assign(start.weights)
     return start
+
+
+def _untrained_scores(learner: Learner, prepared: Mapping[str, Features]) -> dict[str, Scores]:
+    if not isinstance(learner.task.scorer, ComparesWithUntrained):
+        return {}
+    names = sorted(prepared.keys() - {"train", SUBSET})
+    return {name: learner.evaluate(prepared[name], f"Scoring {name} untrained").scores for name in names}
 
 
 def _pin_source(learner: Learner, run: Run) -> None:

@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 
 from experiments.core.json_values import Json
+from experiments.readers.text import trimmed
 
 _CONTAINER = re.compile(r"([A-Za-z_][\w.]*\(|[\[({]).*[\])}]", re.DOTALL)
 _TOKEN = re.compile(
@@ -32,6 +33,13 @@ def parse(text: str) -> Json:
                 value if isinstance(value, dict) else sorted(value) if isinstance(value, set) else list(value)
             )
     return None
+
+
+def texts_in(cell: str | list[str]) -> list[str]:
+    """A cell holds one text, or a list of them. Blank ones are left out."""
+    listed = cell if isinstance(cell, list) else parse(cell)
+    is_list = isinstance(listed, list) and all(isinstance(item, str | int) for item in listed)
+    return list(filter(None, (trimmed(str(item)) for item in (listed if is_list else [cell]))))
 
 
 def _with_commas(text: str) -> str:

@@ -5,6 +5,7 @@ import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,12 @@ from experiments.tasks.extras import remarks_of
 from experiments.tasks.findings import Chart, Mistake, Section
 from experiments.tasks.protocols import AnyTask, Prediction, Scorer, Scores
 
-BASELINE_NAMES = {"majority": "A constant answer", "tfidf": "TF-IDF under a linear model"}
+BASELINE_NAMES = {
+    "majority": "A constant answer",
+    "tfidf": "TF-IDF under a linear model",
+    "bm25": "BM25",
+    "untrained": "The untrained model",
+}
 NO_TEXTS = (
     "The data's files are no longer as the run read them, so the texts are missing, and the labels are those "
     "of then. Pass data.eval=FILE, or train again."
@@ -117,7 +123,7 @@ def _stored_split(task: AnyTask, run: Run) -> str | None:
 
 def _evaluated(predictor: Predictor) -> ReportedRows:
     name, split = next(iter(predictor.splits.items()))
-    scored = predictor.evaluate(split)
+    scored = predictor.evaluate_with_baselines(split)
     rows = stored.joined(predictor.task.dataset.by_key(split), scored.evaluation.by_key)
     groups = predictor.task.dataset.groups(split, scored.evaluation.labelled_keys)
     return ReportedRows(name, rows, scored.evaluation.scores, scored.account, groups)
@@ -191,6 +197,7 @@ def _interval(
 def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> JsonObject:
     result = run.result()
     has_baselines = subject.split == next((name for name in SCORED_SPLITS if name in result), None)
+    holders: list[Any] = [fold.result() for fold in subject.runs if has_baselines] or [subject.scores]
     return {
         "format": migrations.FORMAT,
         "runs": [source.path for source in subject.runs or [run]],
@@ -201,7 +208,7 @@ def _summary(run: Run, subject: ReportedRows, metric: Metric[Prediction]) -> Jso
         "score": subject.scores.get(metric.name),
         "scores": subject.scores,
         "account": subject.account.stored(),
-        "baselines": baselines_of([fold.result() for fold in subject.runs if has_baselines], metric.name),
+        "baselines": baselines_of(holders, metric.name),
     }
 
 

@@ -12,6 +12,11 @@ from experiments.core.metrics import describe_scores
 THRESHOLDS = "the thresholds"
 
 
+def names_weights(chosen: str) -> bool:
+    """Whether an item of `Account.chosen` says that the weights were chosen, and not how they decide."""
+    return chosen == "the weights" or chosen.startswith("the best of")
+
+
 @dataclass(frozen=True)
 class Account:
     source: str  # completes "40 rows of ..."

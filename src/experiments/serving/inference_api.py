@@ -14,7 +14,15 @@ from experiments.features.encoded import TRUNCATED
 from experiments.tasks.protocols import Prediction, Serving
 
 MAX_INPUTS = 256  # in one request
-ABOUT_PAGE = ("long_start", "long_end", "start_in_long", "end_in_long", "unread_candidates")
+ABOUT_PAGE = (
+    "file",
+    "heading",
+    "long_start",
+    "long_end",
+    "start_in_long",
+    "end_in_long",
+    "unread_candidates",
+)
 Input = str | dict[str, str]
 P = TypeVar("P", bound="RequestParameters")
 
@@ -52,6 +60,10 @@ class AnswerParameters(RequestParameters):
     top_k: Literal[1] | None = None
     align_to_words: bool | None = None
     handle_impossible_answer: bool | None = None  # a model that has learnt to say so always does
+
+
+class SearchParameters(RequestParameters):
+    top_k: Annotated[int, Field(ge=1, le=10)] | None = None
 
 
 def _ranked(prediction: Prediction) -> list[JsonObject]:
@@ -108,6 +120,10 @@ def _answer(prediction: Prediction, _: RequestParameters) -> Json:
     return found | {"long_answer": long} | {key: prediction[key] for key in ABOUT_PAGE if key in prediction}
 
 
+def _results(prediction: Prediction, parameters: SearchParameters) -> Json:
+    return prediction["results"][: parameters.top_k]
+
+
 def _translation(prediction: Prediction, _: RequestParameters) -> Json:
     return {"translation_text": prediction["translation"]}
 
@@ -140,6 +156,7 @@ DIALECTS = {
     "regression": Dialect("score", ScoreParameters, _score, always_lists=True),
     "token-classification": Dialect("entities", EntityParameters, _entities, always_lists=False),
     "question-answering": Dialect("answer", AnswerParameters, _answer, always_lists=False),
+    "text-retrieval": Dialect("results", SearchParameters, _results, always_lists=False),
     "translation": Dialect("translation", RequestParameters, _translation, always_lists=True),
 }
 # For a task of the user's own that is none of these.

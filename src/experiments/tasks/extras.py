@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import Metric
 from experiments.core.pictures import Picture
 from experiments.datasets.examples import Split
+from experiments.runs.account import THRESHOLDS
 from experiments.tasks.findings import Findings
-from experiments.tasks.protocols import FittedTask, Outputs, Scorer, Scores
+from experiments.tasks.protocols import Baselines, FittedTask, LoadedModel, Outputs, Scorer, Scores
 
 if TYPE_CHECKING:
     from experiments.features.features import Features
@@ -65,12 +68,39 @@ class Tuned:
     chosen: JsonObject  # kept in the run's `model/decisions.json`, and read back as `Backbone.decisions`
     bears_on_scores: bool = True  # False if it decides only for another kind of input than the rows
     ranks_weights: bool = False  # whether each evaluation in training is tuned too, and not only the last
+    what: str = THRESHOLDS  # was chosen, for the score's account
 
 
 @runtime_checkable
 class Tunable(Protocol):
     def tune(self, predictions: Sequence[Any]) -> Tuned | None:
         """Chooses how to decide, such as by which thresholds, from the validation set's predictions."""
+
+
+@runtime_checkable
+class UsesModel(Protocol):
+    """Its answers need the model's outputs for more than the row, such as the vectors of a corpus."""
+
+    def with_model(self, model: LoadedModel) -> Scorer[Any]:
+        """A scorer that can `decode` the outputs of this model."""
+
+
+def decoder_for(scorer: Scorer[Any], model: LoadedModel) -> Scorer[Any]:
+    return scorer.with_model(model) if isinstance(scorer, UsesModel) else scorer
+
+
+@runtime_checkable
+class Embedding(Protocol):
+    def embed(self, texts: Sequence[str], as_queries: bool) -> np.ndarray:
+        """A vector for each text, for `TrainedModel.embed`."""
+
+
+@runtime_checkable
+class ComparesWithUntrained(Protocol):
+    """The pretrained weights are scored on every split too, and are kept unless training beats them."""
+
+    def baselines(self, scores: Scores, untrained: Scores | None) -> Baselines:
+        """`untrained` is None if those weights can no longer be had."""
 
 
 @runtime_checkable
@@ -91,6 +121,12 @@ def find_metric(scorer: Scorer[Any], name: str) -> Metric[Any] | None:
 class Reviewing(Protocol):
     def review(self, scorer: Any, examples: Sequence[Any], predictions: Sequence[Any]) -> Findings:
         """For `mode=report`. An example is None where the data's files are no longer as the run read them."""
+
+
+@runtime_checkable
+class HasFurtherInputs(Protocol):
+    def further_inputs(self) -> Mapping[str, str]:
+        """For the run's identity: a fingerprint of each input besides the splits and weights, by its path."""
 
 
 @runtime_checkable

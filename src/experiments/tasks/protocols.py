@@ -46,7 +46,11 @@ PIPELINES = {
 
 
 class Model(Protocol):
-    """Works on one part of a batch. Every tensor that it returns has a row for each feature."""
+    """Works on one part of a batch. Every tensor that it returns has a row for each feature.
+
+    For a loss over the whole step, it may have a `step_loss` as a method does. That gets the "vectors" and
+    the "classes" that `losses` returns.
+    """
 
     logged: Sequence[str]  # the keys of `losses`, "loss" first
 
@@ -109,6 +113,7 @@ class Serving:
     from_logits: Callable[[Outputs, Feature], Outputs] | None = None
     pipeline: str = ""  # the Hub's name for what it does, if `head` does not tell
     prompt: str = ""  # that the model expects before every text
+    has_vectors: bool = False  # whether the model's method `vectors` gives a sentence vector for each text
     decisions: JsonObject = field(default_factory=dict)  # an export keeps them, as `Backbone.decisions`
     decision_rule: str = ""  # for its card: how a client of the logits applies them
 
@@ -117,11 +122,22 @@ class Serving:
         return self.pipeline or next((tag for tag, head in PIPELINES.items() if head == self.head), None)
 
 
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model with the weights that it has now, on whichever engine."""
+
+    fingerprint: Callable[[], str]  # of all that its outputs depend on, besides the features
+    run: Callable[[Sequence[Feature]], list[Outputs]]  # gives what `Model.outputs` does, for each
+
+
 class Forward(Protocol):
     """Runs a function of a batch over all features, and stacks what it returns for each."""
 
     @property
     def precision(self) -> str: ...
+
+    @property
+    def model(self) -> LoadedModel: ...
 
     def __call__(
         self, function: Callable[["Batch"], dict[str, "Tensor"]], features: "Features"
@@ -168,6 +184,7 @@ class FittedTask:
     baselines: Callable[[str, Scores, Metric[Any]], Baselines] | None = None
     # Splits once more, each under a `Split.view`. They are reported where their score differs.
     views: Mapping[str, Split] = field(default_factory=dict)
+    start_changes_tokens: bool = False  # whether `start` may train on words that the prepared features lack
 
 
 class Task(ABC, Generic[S]):

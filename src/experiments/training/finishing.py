@@ -15,7 +15,6 @@ from experiments.datasets.examples import Split
 from experiments.inference.evaluation import Evaluation
 from experiments.inference.scoring import Scored, accounted
 from experiments.runs import training_rows
-from experiments.runs.account import THRESHOLDS
 from experiments.runs.folder import Run
 from experiments.runs.result import HEAD_ESTIMATE, RunResult
 from experiments.tasks.extras import Tunable
@@ -36,6 +35,7 @@ class Finishing:
     splits: Mapping[str, Split]
     # What the methods say, given the run, its kept step and its scores.
     reports: Callable[[Run, int, Mapping[str, Scores]], dict[str, JsonObject]]
+    untrained: Mapping[str, Scores]  # by split, if the task is compared with its pretrained weights
 
     def finish(self, best: Evaluation | None, estimate: Estimate | None, stop: Callable[[], None]) -> None:
         """`best` is the kept weights' evaluation, if training has it."""
@@ -74,12 +74,12 @@ class Finishing:
             self._write_predictions(name, split, evaluation, scorer, validation.scores)
             if evaluation.scores:
                 rivals = 0 if session.metric is TRAIN_LOSS else len(state.evaluations)
-                is_tuned = bool(tuned and tuned.bears_on_scores)
-                chosen = [f"the best of {rivals:,} evaluations"] * (rivals > 1) + [THRESHOLDS] * is_tuned
+                chosen = [f"the best of {rivals:,} evaluations"] * (rivals > 1)
+                chosen += [tuned.what] if tuned and tuned.bears_on_scores else []
                 weights = (self.run, state.kept_step)
                 scored[name] = accounted(
                     evaluation, scorer, self.dataset, split, weights, chosen * (name == "eval")
-                )
+                ).with_baselines(self.untrained.get(name))
                 prefix = name.replace("eval", "final", 1).replace("_", "/", 1)
                 self.writer.log(state.step, prefix, evaluation.scores)
                 if name == "eval":  # HParams opens on the five tags that come first in the alphabet
@@ -128,8 +128,16 @@ class Finishing:
         if "eval" in scored and self.state.is_still_improving(session.metric):
             advice = how_to_extend(session.intervals.steps, session.length.steps_per_epoch)
             remarks["eval"]["warning_still_improving"] = f"The score was still improving at the end. {advice}"
+        if self.untrained and "eval" in scored and self.state.step and not self.state.kept_step:
+            remarks["eval"]["warning_untrained"] = (
+                f"Training did not improve {session.metric.name} on the validation set, so the run keeps the "
+                "untrained weights. More training rows or a lower optimizer.lr may help."
+            )
         result: RunResult = {"status": "finished", "best_step": self.state.kept_step, "remarks": remarks}
-        if task.baselines and (first := next(iter(scored), None)):
+        first = next(iter(scored), None)
+        if first and "baselines" in scored[first].evaluation.scores:
+            result["baselines"] = scored[first].evaluation.scores["baselines"]
+        if task.baselines and first:
             baselines = task.baselines(first, scored[first].evaluation.scores, session.metric)
             result["baselines"] = baselines.scores
             merged = remarks[first] | baselines.remarks

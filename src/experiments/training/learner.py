@@ -7,6 +7,7 @@ from experiments.features.features import Features
 from experiments.features.layout import Layout
 from experiments.inference.built_model import BuiltModel
 from experiments.inference.evaluation import Evaluation
+from experiments.tasks.extras import decoder_for
 from experiments.tasks.protocols import FittedTask
 from experiments.training.method_layers import built_methods
 from experiments.training.schedules import Length
@@ -20,7 +21,10 @@ class Learner(BuiltModel):
     def evaluate(
         self, features: Features, title: str, may_stop: Callable[[], None] = lambda: None
     ) -> Evaluation:
-        return Evaluation.of_outputs(self.outputs(features, title, may_stop), self.task.scorer)
+        # Workers must all ask at the same points whether to stop, and their caches may differ.
+        model = self.as_it_is() if self.config.strategy.name == "multi_worker" else self.as_it_is(may_stop)
+        scorer = decoder_for(self.task.scorer, model)
+        return Evaluation.of_outputs(self.outputs(features, title, may_stop), scorer)
 
     def restart(self, config: Config, task: FittedTask) -> None:
         """For a job that differs from the last only in values, and so keeps all that has been traced."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from experiments.core.backend import Tensor, Variable, no_autograph, tf
 from experiments.core.errors import UserError, listing
@@ -14,7 +15,7 @@ from experiments.training.applied_methods import AppliedMethods, Figures
 from experiments.training.passes import SEEDS_PER_PASS, Pass, Passes, Step, WholeStep, with_gold_only
 
 DRAWS_PER_PART = 1024  # each forward pass gets so many seeds for its dropout masks
-PULLS = "vector_gradients"  # in a batch: the gradient of the methods' step losses by each example's vector
+PULLS = "vector_gradients"  # in a batch: the gradient of the step losses by each example's vector
 
 
 class Objective:
@@ -28,6 +29,8 @@ class Objective:
     ) -> None:
         self._model, self._variables, self._methods, self._parts = model, variables, methods, parts
         self._static = cluster.static
+        with_step_loss: dict[str, Any] = {"task": model} if hasattr(model, "step_loss") else {}
+        self._with_step_loss = with_step_loss | methods.with_hook("step_loss")
         self._is_split = parts * cluster.replicas > 1
         # Only a replica's own work is compiled: collectives do not compile everywhere. A TPU compiles all.
         compiles = cluster.static and cluster.device != "TPU"
@@ -41,7 +44,7 @@ class Objective:
         """The whole step's logged figures, the loss first, and its gradients. Call it in a replica."""
         context = tf.distribute.get_replica_context()
         replica, shared = context.replica_id_in_sync_group, None
-        if self._is_split and self._methods.with_hook("step_loss"):
+        if self._is_split and self._with_step_loss:
             shared, pulls = self._over_all_parts(batch)
             batch = batch | pulls
         figures, gradients = self._gradients(batch, replica, number, scale)
@@ -108,7 +111,7 @@ class Objective:
             pulled = {PULLS: first.vectors} | {PULLS + name: value for name, value in self._variables.items()}
             terms = [tf.reduce_sum(value * part[key]) for key, value in pulled.items() if key in part]
             return figures["loss"] + tf.add_n(terms), figures.stacked()
-        if self._methods.with_hook("step_loss"):
+        if self._with_step_loss:
             weights = with_gold_only(part["weights"], part)
             self._add_step_losses(figures, first.vectors, _classes(first), weights, part["seed"])
         return figures["loss"], figures.stacked()
@@ -117,7 +120,7 @@ class Objective:
         self, figures: Figures, vectors: Tensor, classes: Tensor, weights: Tensor, seed: Tensor
     ) -> None:
         with _layers_dropout(tf.stack([seed, 0]), 1):  # the same in every replica
-            for name, method in self._methods.with_hook("step_loss").items():
+            for name, method in self._with_step_loss.items():
                 step = WholeStep(vectors, classes, weights > 0, figures.logger(name))
                 loss = method.step_loss(step)
                 if not tf.is_tensor(loss) or loss.shape.rank:
@@ -147,11 +150,13 @@ class Objective:
         local, classes = self._vectors(batch, replica)
         rows = [
             tf.reshape(local, [-1, local.shape[-1]]),
-            tf.reshape(classes, [-1]),
+            tf.reshape(classes, [-1, *classes.shape[2:]]),
             tf.reshape(with_gold_only(batch["weights"], batch), [-1]),
         ]
         count = tf.shape(rows[0])[0]
-        vectors, classes, weights, counts = context.all_gather([*rows, count[None]], axis=0)
+        *gathered, counts = context.all_gather([*rows, count[None]], axis=0)
+        pairs = zip(gathered, rows, strict=True)  # gathering forgets the sizes that are static
+        vectors, classes, weights = (tf.ensure_shape(whole, [None, *own.shape[1:]]) for whole, own in pairs)
         with tf.GradientTape() as tape:
             tape.watch(vectors)
             self._add_step_losses(figures, vectors, classes, weights, batch["seed"][0])

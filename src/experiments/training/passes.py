@@ -84,6 +84,8 @@ class Pass:
     @cached_property
     def vectors(self) -> Tensor:
         """`[examples, hidden]`: the first token's if the head reads only that, and else the mean."""
+        if "vectors" in self.figures:  # the model's own, for its `step_loss`
+            return self.figures["vectors"]
         if self._output is None:
             raise _not_offered("encoder")
         x, packing, first_only = self._output

@@ -1,4 +1,4 @@
-"""The encoder under a mean head, as a folder that sentence-transformers loads. The head is left out."""
+"""A sentence encoder as a folder that sentence-transformers loads. A classifier's head is left out."""
 
 from typing import Any, cast
 
@@ -23,8 +23,8 @@ from experiments.tasks.protocols import Serving
 
 
 def obstacle(serving: Serving, config: Config) -> str | None:
-    if getattr(config.task, "head", None) != "mean":
-        return "only task.head=mean, as in recipe=quick, has sentence vectors"
+    if not serving.has_vectors:
+        return "only task=retrieve and task.head=mean, as in recipe=quick, have sentence vectors"
     return for_transformers.NO_ADAPTERS if config.tuning.method == "adapter" else None
 
 
@@ -44,8 +44,8 @@ def write(trained: Trained, folder: str) -> JsonObject:
         "config.json": descriptions.encoder_config(backbone, "Model"),
         "sentence_bert_config.json": {"max_seq_length": serving.max_length, "do_lower_case": False},
         "config_sentence_transformers.json": {
-            "prompts": {"text": settings.prompt} if settings.prompt else {},
-            "default_prompt_name": "text" if settings.prompt else None,
+            **_prompts(settings),
+            "similarity_fn_name": "dot" if settings.keeps_length else "cosine",
             **({"truncate_dim": settings.kept_size} if settings.kept_size else {}),
         },
         "1_Pooling/config.json": {
@@ -55,7 +55,7 @@ def write(trained: Trained, folder: str) -> JsonObject:
         },
     }
     modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
-    for index, layer in enumerate([*settings.layers, NORMALIZE]):
+    for index, layer in enumerate([*settings.layers, *[NORMALIZE] * (not settings.keeps_length)]):
         kind = "Normalize" if layer == NORMALIZE else "Dense"
         modules.append((kind, path := f"{len(modules)}_{kind}"))
         if kind == "Dense":
@@ -71,6 +71,16 @@ def write(trained: Trained, folder: str) -> JsonObject:
     for name, document in documents.items():
         storage.write_json(storage.join(folder, name), document)
     return {"largest_difference": _difference(trained, folder)}
+
+
+def _prompts(settings: Sentences) -> JsonObject:
+    prompts = settings.prompts
+    if prompts["query"] != settings.prompt:
+        return {"prompts": prompts, "default_prompt_name": None}
+    if not settings.prompt:
+        return {"prompts": {}, "default_prompt_name": None}
+    # `encode_query` and `encode_document` look for their own names first, and take a missing one as empty.
+    return {"prompts": {"text": settings.prompt, **prompts}, "default_prompt_name": "text"}
 
 
 def _dense_config(layer: JsonObject) -> JsonObject:

@@ -1,5 +1,7 @@
 """From the logits of all a page's windows to its long answer and its short or yes/no answer."""
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -14,6 +16,7 @@ from experiments.tasks.qa.windows import ScoredSpan, Window
 
 NO_ANSWER_SCORE = -10000.0
 ANSWERING_TYPES = (AnswerType.SHORT, AnswerType.LONG, AnswerType.YES, AnswerType.NO)  # the first wins a tie
+ORIGIN = ("file", "heading")  # of an answer from a corpus
 YES_OR_NO = (AnswerType.YES, AnswerType.NO)
 # It leaves the official fields as they are, since their scorer searches a threshold.
 NO_ANSWER: JsonObject = {
@@ -51,6 +54,18 @@ def _read(window: Window, outputs: Outputs, candidate_of_piece: np.ndarray, long
     return Reading(kind, span, short_span, float(span.score - null + long_odds), short_score, window, outputs)
 
 
+def _in_a_corpus(reading: Reading) -> Reading:
+    """A reader whose type head is untrained has never learnt to decline, and its margin says little.
+
+    The ranker's log-odds then decide, and the reader's doubt about its span counts against them.
+    """
+    if reading.outputs["type_logits"].any():
+        return reading
+    probability = windows.probability(reading.outputs, *map(reading.window.position, reading.span[:2]))
+    score = math.log(max(probability, sys.float_info.min))
+    return reading._replace(long_score=score, short_score=score)
+
+
 def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pages.PageAnswer:
     """The official fields, and the text of the best answer, however low its score."""
     candidates = list(map(PageCandidate._make, metadata["candidates"]))
@@ -74,6 +89,8 @@ def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pa
         "short_answers_score": NO_ANSWER_SCORE,
         "yes_no_answer": "NONE",
     }
+    if "origins" in metadata:
+        readings = [(_in_a_corpus(reading), index) for reading, index in readings]
     if readings:  # a ranker's log-odds add to the reader's
         best, chosen = max(readings, key=lambda pair: pair[0].long_score + candidates[pair[1]].relevance)
         answer |= _official(best, candidates[chosen], metadata["token_of_piece"], metadata["words"][chosen])
@@ -81,8 +98,11 @@ def decode(metadata: JsonObject, outputs: Sequence[Outputs], longest: int) -> pa
         nothing = NO_ANSWER | {"best_guess": "", "probability": 0.0, "confidence": 1.0}
         answer |= _on_users_page(answer, best, *metadata["blocks"][chosen]) if readings else nothing
         answer["id"] = metadata["row_id"]
+    if "origins" in metadata:
+        answer |= dict(zip(ORIGIN, metadata["origins"][chosen] if readings else (None, None), strict=True))
     if metadata["gold"]:
-        answer |= {key: metadata[key] for key in ("gold", "gold_texts") if key in metadata}
+        judged = ("gold", "gold_texts", "was_retrieved", "absent_files")
+        answer |= {key: metadata[key] for key in judged if key in metadata}
     if metadata["unread"]:
         answer["unread_candidates"] = metadata["unread"]
     if metadata["was_read"] is not None:
@@ -144,5 +164,9 @@ def _on_users_page(
     }
 
 
+def emptied(answer: pages.PageAnswer) -> pages.PageAnswer:
+    return cast(pages.PageAnswer, answer | NO_ANSWER | {key: None for key in ORIGIN if key in answer})
+
+
 def declined(answer: pages.PageAnswer) -> pages.PageAnswer:
-    return cast(pages.PageAnswer, answer | NO_ANSWER | {"confidence": 1 - answer["probability"]})
+    return emptied(answer) | {"confidence": 1 - answer["probability"]}

@@ -7,29 +7,31 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
-from experiments.datasets.examples import NO_TEXT, Skipped, Split
+from experiments.datasets.examples import GIVEN, NO_TEXT, Skipped, Split
 from experiments.features.encoded import Encoded
 from experiments.features.featurizer import Featurizer
 from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature, Field, Layout
 from experiments.models.backbone import Backbone
 from experiments.readers.tfrecords import BertRecord
 from experiments.tasks.nq import pages, scoring
+from experiments.tasks.nq.folder_search import FolderSearch
 from experiments.tasks.nq.markers import Markers
-from experiments.tasks.nq.own_pages import OwnQuestion
+from experiments.tasks.nq.own_pages import OwnQuestion, Retrieved
 from experiments.tasks.nq.pages import Annotation, Page
-from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.nq.reader import Example, holds_records, page_of
 from experiments.tasks.nq.settings import BERT_JOINT_CONTEXTS, BERT_JOINT_UNKNOWNS, NqSettings
 from experiments.tasks.qa import windows
 from experiments.tasks.qa.windows import Window
+from experiments.tasks.retrieve.ranker import Ranker
 
 _KINDS = {"<p>": "Paragraph", "<table>": "Table", "<ul>": "List", "<ol>": "List", "<dl>": "List"}
 GOLD_DROPPED = "with the answer in a candidate that was left out"
 RANKER_MISSED = "with the answer in a candidate that the ranker missed"
+NOT_RETRIEVED = "with the answer in no passage that was retrieved"
 LEFT_UNREAD = "with candidates beyond task.max_contexts, which are not read"
 UNKNOWNS_PER_QUESTION = 4  # the windows without an answer that training takes of a user's page, on average
 MARKERS_BEFORE = 2  # each candidate
@@ -85,6 +87,7 @@ class NqFeaturizer(Featurizer[Example]):
     settings: NqSettings
     seed: int
     ranker: Ranker | None = None
+    search: FolderSearch | None = None
 
     layout = Layout((FIRST_SEGMENT_LENGTH, Field("targets", size=3)))  # the answer's start, end and type
     shard_size = 64
@@ -94,6 +97,7 @@ class NqFeaturizer(Featurizer[Example]):
             self.backbone.token_fingerprint,
             self.ranker and self.ranker.fingerprint,
             self.settings.max_contexts,
+            self.search and self.search.fingerprint,
         ]
 
     def wants_workers(self, split: Split) -> bool:
@@ -101,6 +105,10 @@ class NqFeaturizer(Featurizer[Example]):
 
     def featurize(self, examples: Sequence[Example], split: Split) -> list[Encoded | Skipped]:
         """Questions on one page are taken together, so that it is split once."""
+        if self.search:
+            if split == GIVEN:  # a model that stays open must not answer from files that have changed since
+                self.search.corpus.expire()
+            examples = self.search.with_passages(cast(Sequence[OwnQuestion], examples))
         texts = [example.question.context if isinstance(example, OwnQuestion) else "" for example in examples]
         order = sorted(range(len(examples)), key=texts.__getitem__)
         done = {index: self._of_example(examples[index], split.is_train) for index in order}
@@ -117,10 +125,17 @@ class NqFeaturizer(Featurizer[Example]):
         page = page_of(example)
         is_lost = any(each["long_answer"]["start_token"] == len(page.tokens) for each in page.annotations)
         if is_train and page.row and is_lost:
-            return Skipped("questions whose answer is in no paragraph, table or list", page.row.where)
+            place = "passage that was retrieved" if self.search else "paragraph, table or list"
+            return Skipped(f"questions whose answer is in no {place}", page.row.where)
         if is_train and page.row and not page.annotations:
             return Skipped("questions without a column for answers", page.row.where)
-        return self.of_page(page, is_train)
+        if not (isinstance(example, OwnQuestion) and example.retrieved is not None):
+            return self.of_page(page, is_train)
+        encoded = self.of_page(page, is_train, example.retrieved)
+        if is_lost:
+            encoded.warnings = [NOT_RETRIEVED if each == RANKER_MISSED else each for each in encoded.warnings]
+        encoded.metadata |= {"was_retrieved": not is_lost, "absent_files": example.absent_files}
+        return encoded
 
     def _of_record(self, record: BertRecord, is_train: bool) -> Encoded:
         if self.markers.extra_words:
@@ -144,7 +159,7 @@ class NqFeaturizer(Featurizer[Example]):
         }
         return Encoded([feature], {"id": record.values("unique_ids")[0]}, len(tokens))
 
-    def of_page(self, page: Page, is_train: bool) -> Encoded:
+    def of_page(self, page: Page, is_train: bool, retrieved: Sequence[Retrieved] | None = None) -> Encoded:
         tokenizer, settings = self.backbone.tokenizer, self.settings
         max_length = settings.length_for(training=is_train)
         answered = [gold for gold in page.annotations if gold["long_answer"]["start_token"] >= 0]
@@ -156,7 +171,7 @@ class NqFeaturizer(Featurizer[Example]):
         )
         was_read, unread = None, 0
         if self.ranker:
-            chosen, room = self._ranked(self.ranker, page, is_train), settings.top_candidates
+            chosen, room = self._ranked(self.ranker, page, is_train, retrieved), settings.top_candidates
             if annotation and len(answered) >= scoring.votes_needed(page.annotations):
                 was_read = any(candidate.holds(gold) for candidate in chosen[:room] for gold in answered)
             if annotation and is_train:  # the reader learns from the gold, wherever it was ranked
@@ -192,7 +207,10 @@ class NqFeaturizer(Featurizer[Example]):
             elif is_train and chance.random() >= share:
                 continue
             features.append(windows.feature(tokenizer, query, marked.pieces, window, targets))
-        reading = {"windows": slid, "was_read": was_read, "unread": unread}
+        reading: JsonObject = {"windows": slid, "was_read": was_read, "unread": unread}
+        if retrieved is not None:
+            passages = (retrieved[candidate.number].passage for candidate in marked.candidates)
+            reading["origins"] = [(passage.document, passage.title) for passage in passages]
         return Encoded(
             features=features,
             metadata={} if is_train else _metadata(page, marked) | reading,
@@ -233,9 +251,13 @@ class NqFeaturizer(Featurizer[Example]):
                     number, start, end, f"[{kind}={min(seen[kind], self.settings.max_position)}]"
                 )
 
-    def _ranked(self, ranker: Ranker, page: Page, is_train: bool) -> list[PageCandidate]:
+    def _ranked(
+        self, ranker: Ranker, page: Page, is_train: bool, retrieved: Sequence[Retrieved] | None
+    ) -> list[PageCandidate]:
         """The best first. Training needs no scores where every candidate is read."""
         candidates = list(self._candidates(page))
+        if retrieved is not None:  # they have been ranked already, with their headings
+            return [part._replace(relevance=retrieved[part.number].relevance) for part in candidates]
         if is_train and len(candidates) <= self.settings.top_candidates:
             return candidates
         words = [[page.tokens[place] for place in candidate.places(page.tokens)] for candidate in candidates]

@@ -3,15 +3,18 @@
 import bisect
 import functools
 import re
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import regex
 
 from experiments.core.errors import UserError
 from experiments.models.tokenizer import CHINESE, PUNCTUATION, SPACE
-from experiments.tasks.nq import blocks, visible_html
+from experiments.readers import blocks, visible_html
+from experiments.readers.blocks import PageBlock
 from experiments.tasks.nq.pages import Annotation, Page, Source, span_of
 from experiments.tasks.qa.questions import ANYWHERE, Question
+from experiments.tasks.retrieve.passages import Passage
 
 MAX_CHARACTERS = 5_000_000
 _WORD = regex.compile(rf"[^\s{SPACE}{PUNCTUATION}{CHINESE}]+|[^\s{SPACE}]")
@@ -19,9 +22,18 @@ _DOCUMENT = re.compile(r"[\s\ufeff]*<(!doctype html|html|body)\b", re.IGNORECASE
 _ADDRESS = re.compile(r"https?://\S+|[^<>\n]{1,200}\.html?", re.IGNORECASE)
 
 
+class Retrieved(NamedTuple):
+    passage: Passage
+    relevance: float  # the ranker's log-odds
+
+
 class OwnQuestion(NamedTuple):
     number: int  # among the rows
     question: Question
+    # For a question about a corpus, what was found there, and the files that its row says have the answer.
+    retrieved: Sequence[Retrieved] | None = None
+    files: Sequence[str] = ()
+    absent_files: Sequence[str] = ()  # those of them that the corpus lacks
 
     @property
     def where(self) -> str:
@@ -29,7 +41,25 @@ class OwnQuestion(NamedTuple):
 
 
 def page_of(example: OwnQuestion) -> Page:
-    question = example.question
+    question, retrieved = example.question, example.retrieved
+    if retrieved is None:
+        tokens, candidates, source = _of_context(question)
+    else:
+        tokens, candidates, source = _of_blocks([each.passage.as_block() for each in retrieved])
+    page = Page(example.number, question.text.strip(), tokens, candidates, [], source, question)
+    if question.answers is not None:
+        files = [each.passage.document for each in retrieved or ()]
+        elsewhere = {
+            number for number, file in enumerate(files) if example.files and file not in example.files
+        }
+        found = [_annotation(page, source, *answer, elsewhere) for answer in question.answers]
+        # An answer that is nowhere on the page gets a span that no prediction can match.
+        missing = span_of(len(tokens), len(tokens) + 1) if found else span_of()
+        page.annotations.extend([each for each in found if each] or [_answered(missing, missing)])
+    return page
+
+
+def _of_context(question: Question) -> tuple[list[str], list[dict[str, int]], Source]:
     given = question.context
     if len(given) > MAX_CHARACTERS:
         raise UserError(
@@ -39,23 +69,20 @@ def page_of(example: OwnQuestion) -> Page:
     if question.is_html and _ADDRESS.fullmatch(given):
         raise UserError(f"{question.where}: page must hold the HTML itself, and not its address {given}.")
     try:
-        tokens, candidates, source = _split(given, question.is_html or bool(_DOCUMENT.match(given)))
+        return _split(given, question.is_html or bool(_DOCUMENT.match(given)))
     except visible_html.TooDeep as error:
         raise UserError(f"{question.where}: {error}") from None
-    page = Page(example.number, question.text.strip(), tokens, candidates, [], source, question)
-    if question.answers is not None:
-        found = [_annotation(page, source, *answer) for answer in question.answers]
-        # An answer that is nowhere on the page gets a span that no prediction can match.
-        missing = span_of(len(tokens), len(tokens) + 1) if found else span_of()
-        page.annotations.extend([each for each in found if each] or [_answered(missing, missing)])
-    return page
 
 
 @functools.lru_cache(maxsize=2)  # several questions often follow each other on one page
 def _split(given: str, is_html: bool) -> tuple[list[str], list[dict[str, int]], Source]:
+    return _of_blocks(blocks.of_html(given) if is_html else blocks.of_text(given))
+
+
+def _of_blocks(page_blocks: list[PageBlock]) -> tuple[list[str], list[dict[str, int]], Source]:
     tokens: list[str] = []
     candidates = []
-    source = Source(blocks.of_html(given) if is_html else blocks.of_text(given), [])
+    source = Source(page_blocks, [])
     for block in source.blocks:
         words = list(_WORD.finditer(block.text))
         start = len(tokens)
@@ -65,12 +92,18 @@ def _split(given: str, is_html: bool) -> tuple[list[str], list[dict[str, int]], 
     return tokens, candidates, source
 
 
-def _annotation(page: Page, source: Source, answer: str, start: int) -> Annotation | None:
-    """The answer is looked for in what a reader sees. An offset tells which of its occurrences is meant."""
+def _annotation(
+    page: Page, source: Source, answer: str, start: int, skipped: Collection[int]
+) -> Annotation | None:
+    """The answer is looked for in what a reader sees, apart from the `skipped` candidates.
+
+    An offset tells which of its occurrences is meant.
+    """
     spelled = r"\s+".join(map(re.escape, answer.split()))
     for pattern in (rf"(?<!\w){spelled}(?!\w)", spelled):
-        for block, words, candidate in zip(source.blocks, source.words, page.candidates, strict=True):
-            if start != ANYWHERE and not block.start <= start < block.end:
+        for number, candidate in enumerate(page.candidates):
+            block, words = source.blocks[number], source.words[number]
+            if number in skipped or (start != ANYWHERE and not block.start <= start < block.end):
                 continue
             for found in re.finditer(f"(?=({pattern}))", block.text):
                 if start in (ANYWHERE, block.in_source(*found.span(1))[0]):

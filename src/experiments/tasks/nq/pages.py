@@ -10,7 +10,7 @@ from typing import NamedTuple, TypedDict
 from experiments.core.errors import UserError
 from experiments.core.json_values import Json, JsonObject
 from experiments.readers import tables, text
-from experiments.tasks.nq.blocks import PageBlock
+from experiments.readers.blocks import PageBlock
 from experiments.tasks.qa.questions import Question
 
 SPAN_KEYS = ("start_token", "end_token", "start_byte", "end_byte")
@@ -44,6 +44,11 @@ class PageAnswer(Annotation, total=False):
     unread_candidates: int  # beyond `task.max_contexts`, if there are any
     # The rest of an answer to the user's own question. Offsets point into the context or the page.
     id: str
+    file: str | None  # for a question about a corpus. Offsets then point into that file
+    heading: str | None
+    lost_by: str  # "retrieval" or "reading", if such a question has an answer and did not get it
+    was_retrieved: bool  # whether the ranker was given a passage that holds its answer
+    absent_files: list[str]  # that its row names, and the corpus lacks
     has_answer: bool
     best_guess: str  # the short answer, even where the model says that there is none
     start: int | None  # of the short answer, or else of the long one

@@ -1,15 +1,16 @@
 """Finds the files. Its examples are unparsed pages, the user's own questions, or BERT-joint's windows."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
 
 from experiments.core import storage
 from experiments.core.errors import UserError
-from experiments.datasets.examples import Facts, Split
+from experiments.datasets.examples import Facts, Skipped, Split
 from experiments.datasets.finder import FolderLayout
 from experiments.datasets.reader import Column, Reader
-from experiments.readers import tables, text, tfrecords
+from experiments.readers import literals, tables, text, tfrecords
 from experiments.readers.columns import WantedColumns, folded
 from experiments.readers.hub import HubSet
 from experiments.readers.tables import Row
@@ -47,6 +48,46 @@ class _PageQuestions(questions.QuestionReader[NqSettings]):
     """A table has a context, of plain text, or a page, of HTML. Its rows may fill either."""
 
     columns = (QUESTION, *(Column(name, [name], is_optional=True, is_verbatim=True) for name in PAGE.headers))
+
+
+class CorpusReader(Reader[NqSettings, OwnQuestion]):
+    """Questions about `data.corpus`. A row may name the files that have its answer."""
+
+    columns = (QUESTION,)
+    gold_columns = (
+        Column("answers", questions.ANSWER_HEADERS, is_optional=True, is_nested=True),
+        Column("is_impossible", ["is_impossible"], is_optional=True),
+        Column("file", ["file", "files"], is_optional=True),
+    )
+    id_column = _PageQuestions.id_column
+    sample = "retrieve"
+
+    def folder_layout(self, folder: str) -> FolderLayout:
+        layout, corpus = super().folder_layout(folder), f"{self.config.data.corpus}/"
+        return layout._replace(paths=[path for path in layout.paths if not path.startswith(corpus)])
+
+    def read(self, split: Split) -> Iterator[OwnQuestion | Skipped]:
+        for path in split.files:
+            if tfrecords.is_tfrecord(path) or pages.is_official(path):
+                raise UserError(
+                    f"{path} has Natural Questions' own pages. With data.corpus, pass a table of questions."
+                )
+        for number, row in enumerate(super().read(split)):
+            yield row if isinstance(row, Skipped) else row._replace(number=number)
+
+    def file_rows(self, path: str, split: Split) -> Iterator[Row | Skipped]:
+        if split.is_test and text.suffix(path) == ".txt":
+            return super().file_rows(path, dataclasses.replace(split, labelled=False))
+        wanted = self.wanted_columns(dataclasses.replace(split, labelled=True))
+        return questions.without_contexts(path, wanted, split, self.config.data)
+
+    def example(self, row: Row) -> OwnQuestion:
+        question = _PageQuestions(self.config).example(row._replace(cells=row.cells | {"context": ""}))
+        number = int(question.id) if question.id.isdecimal() and len(question.id) < 10 else 0
+        return OwnQuestion(number, question, files=literals.texts_in(row.cells.get("file", "")))
+
+    def describe(self, example: OwnQuestion) -> Facts:
+        return Facts([example.question.text], cells=example.question.columns or {})
 
 
 class NqReader(Reader[NqSettings, Example]):

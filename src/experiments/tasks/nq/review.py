@@ -9,13 +9,18 @@ from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.own_pages import OwnQuestion
 from experiments.tasks.nq.pages import Page, PageAnswer, Unparsed
 from experiments.tasks.nq.reader import page_of
-from experiments.tasks.nq.scorer import text_f1
+from experiments.tasks.nq.scorer import lost_by, text_f1
 from experiments.tasks.qa.text_marks import first_place
 
+NOT_FOUND, RANKED_TOO_LOW = "lost by retrieval: not found", "lost by retrieval: ranked too low"
+ADVICE = {
+    NOT_FOUND: "Most misses were not found. Check that the corpus spells their answers as the table does. "
+    "Then raise task.retrieved, or train a task.retriever.",
+    RANKED_TOO_LOW: "Most misses were found but not read. Raise task.top_candidates.",
+}
 
-def review(
-    _: object, examples: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[PageAnswer]
-) -> Findings:
+
+def review(examples: Sequence[Unparsed | OwnQuestion | None], answers: Sequence[PageAnswer]) -> Findings:
     counts: dict[str, Counter[str]] = {}
     cases, mistakes = [], []
     places = findings.places_of(examples)
@@ -70,6 +75,45 @@ def review(
         ),
     ]
     return Findings(sections, mistakes)
+
+
+def review_of_corpus(examples: Sequence[OwnQuestion | None], answers: Sequence[PageAnswer]) -> Findings:
+    cases, mistakes, places = [], [], findings.places_of(examples)
+    for row, (example, answer) in enumerate(zip(examples, answers, strict=True)):
+        if example is None or example.question.answers is None:
+            continue
+        question, short, long = example.question, answer["short_answer_text"], answer["long_answer_text"]
+        accepted = [text for text, _ in example.question.answers]
+        gold, outcome = next(iter(accepted), ""), "right"
+        if text_f1(short, accepted) < 1:
+            stage = answer.get("lost_by") or lost_by(answer)
+            outcome = "lost by reading" if stage else "answered, although it has no answer"
+            if stage == "retrieval":
+                outcome = RANKED_TOO_LOW if answer["was_retrieved"] else NOT_FOUND
+            mistakes.append(Mistake(row, question.id, question.text, gold, short, answer.get("confidence")))
+        facts = {"outcome": Caption(outcome), "gold": gold or NOTHING, "predicted": short or NOTHING}
+        facts |= {"file": answer["file"] or NOTHING, "id": question.id}
+        start = answer.get("start_in_long")
+        predicted = None if start is None else (start, start + len(short))
+        passages = findings.marked(long, predicted if gold == short else first_place(gold, long), predicted)
+        cases.append(Case(passages, facts | places[row], question.text, {"outcome": [outcome]}))
+    outcomes = Counter(str(case.facts["outcome"]) for case in cases)
+    sections = [
+        Section(
+            "Where answers are lost",
+            "Retrieval loses a question if no passage that was read holds its answer. "
+            "Reading loses any other miss.",
+            table=[("outcome", "questions"), *outcomes.most_common()],
+        ),
+        Section(
+            "Answers",
+            "The passage that answered, with the short answer marked. "
+            f"Wrong ones come first.{findings.shown_of(len(cases))}",
+            cases=sorted(cases, key=lambda case: case.facts["outcome"] == "right")[:MAX_CASES],
+        ),
+    ]
+    commonest = next((outcome for outcome, _ in outcomes.most_common() if outcome != "right"), "")
+    return Findings(sections, mistakes, [ADVICE[commonest]] if commonest in ADVICE else [])
 
 
 def _gold(page: Page, has_long: bool, has_short: bool) -> tuple[str, str]:

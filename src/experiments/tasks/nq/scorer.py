@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from experiments.core.console import log
-from experiments.core.errors import UserError
+from experiments.core.errors import UserError, listing
 from experiments.core.escaping import Table
 from experiments.core.json_values import JsonObject
 from experiments.core.metrics import LOSS, ExampleStatistics, Metric
@@ -18,11 +18,11 @@ from experiments.tasks.extras import NO_CONFIDENCE, Remarks, Tuned
 from experiments.tasks.file_formats import FileFormat, delimited, json_lines
 from experiments.tasks.nq import decoding, scoring
 from experiments.tasks.nq.pages import PageAnswer
-from experiments.tasks.nq.ranker import Ranker
 from experiments.tasks.nq.settings import NqSettings
 from experiments.tasks.nq.threshold import EVEN_ODDS, as_decisions, best_threshold
 from experiments.tasks.protocols import Outputs, Scorer, Scores
 from experiments.tasks.qa import text_marks
+from experiments.tasks.retrieve.ranker import Ranker
 
 OFFICIAL_FIELDS = (
     *("example_id", "long_answer", "long_answer_score"),
@@ -145,7 +145,7 @@ class NqScorer(WindowScorer):
     def abstaining(self, prediction: PageAnswer, least: float) -> PageAnswer:
         if "confidence" not in prediction:
             raise UserError(NO_CONFIDENCE)
-        return cast(PageAnswer, prediction | (decoding.NO_ANSWER if prediction["confidence"] < least else {}))
+        return decoding.emptied(prediction) if prediction["confidence"] < least else prediction
 
     def illustrations(self, predictions: Sequence[PageAnswer], is_final: bool) -> Mapping[str, Table]:
         rows = [
@@ -224,9 +224,69 @@ class OwnPageScorer(NqScorer):
         }
 
 
+def lost_by(answer: PageAnswer) -> str | None:
+    """The stage to blame, if a question about a corpus has an answer and did not get it whole."""
+    if "file" not in answer or not answer.get("gold_texts"):
+        return None
+    if text_f1(answer["short_answer_text"], answer["gold_texts"]) == 1:
+        return None
+    return "reading" if answer.get("was_read") else "retrieval"
+
+
+class CorpusScorer(OwnPageScorer):
+    """The official scores and their file are left out, since they are about one page's tokens."""
+
+    metrics = (TEXT_F1,)
+
+    @property
+    def shown_metrics(self) -> list[str]:
+        return [TEXT_F1.name]
+
+    def score(self, predictions: Sequence[PageAnswer]) -> Scores:
+        stages = list(map(lost_by, predictions))
+        read = [answer.get("was_read", False) for answer in predictions if answer["gold_texts"]]
+        misses = {stage: stages.count(stage) for stage in ("retrieval", "reading")}
+        recall = {"retrieval-recall": sum(read) / len(read)} if read else {}
+        return Scorer.score(self, predictions) | recall | {"lost_by": misses}
+
+    def remarks(self, predictions: Sequence[PageAnswer]) -> Remarks:
+        retrieval, reading = self.score(predictions)["lost_by"].values()
+        ranked_out = sum(lost_by(answer) == "retrieval" and answer["was_retrieved"] for answer in predictions)
+        misses = (
+            f"retrieval lost {retrieval:,}, of which {retrieval - ranked_out:,} were not found and "
+            f"{ranked_out:,} were ranked too low. Reading lost {reading:,}, which got "
+            "a wrong answer, a part of one, or none"
+        )
+        absent = sorted({name for answer in predictions for name in answer["absent_files"]})
+        caveat = {
+            f"{len(absent):,} files are not in the corpus": (
+                f"The corpus lacks {listing(absent, 5)}, which the questions name. Those count as not found."
+            )
+        }
+        closing = {"no answer": super().remarks(predictions).closing["no answer"], "misses": misses}
+        return Remarks(closing, caveats=caveat if absent else {})
+
+    def file_formats(self, split: str, scores: Scores, with_gold: bool) -> dict[str, FileFormat[PageAnswer]]:
+        columns = (*OWN_COLUMNS[:4], *decoding.ORIGIN, *OWN_COLUMNS[4:], *["lost_by"] * with_gold)
+        return {
+            f"{split}.csv": delimited(columns, lambda each: [list(map(_readable(each).get, columns))]),
+            f"{split}.jsonl": json_lines(_readable),
+        }
+
+
 def _readable(answer: PageAnswer) -> JsonObject:
-    for_scoring = ("window_sums", "gold", "gold_texts", "was_read", "withheld")
-    return {key: value for key, value in answer.items() if key not in for_scoring}
+    for_scoring = (
+        "window_sums",
+        "gold",
+        "gold_texts",
+        "was_read",
+        "was_retrieved",
+        "absent_files",
+        "withheld",
+    )
+    stage = lost_by(answer)
+    blame = {"lost_by": stage, "was_retrieved": answer["was_retrieved"]} if stage else {}
+    return {key: value for key, value in answer.items() if key not in for_scoring} | blame
 
 
 def _kaggle_rows(answer: PageAnswer, thresholds: Mapping[str, float]) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,12 @@
 """An encoder that points at an answer's start and end, and tells its type."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from experiments.core import fingerprints
+import numpy as np
+
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
@@ -13,52 +15,81 @@ from experiments.runs.folder import Run
 from experiments.runs.identity import Identity
 from experiments.tasks import prediction_rows
 from experiments.tasks.encoder_task import EncoderTask
-from experiments.tasks.nq import pages, ranker, scoring, threshold
+from experiments.tasks.findings import Findings
+from experiments.tasks.nq import pages, scoring, threshold
 from experiments.tasks.nq.featurizer import AnswerType, NqFeaturizer
+from experiments.tasks.nq.folder_search import FolderSearch
 from experiments.tasks.nq.markers import Markers
-from experiments.tasks.nq.ranker import Ranker
-from experiments.tasks.nq.reader import NqReader, holds_own_pages, holds_records, page_of
-from experiments.tasks.nq.review import review
-from experiments.tasks.nq.scorer import ONE_VOTE, TEXT_F1, NqScorer, OwnPageScorer, WindowScorer, text_f1
+from experiments.tasks.nq.reader import CorpusReader, NqReader, holds_own_pages, holds_records, page_of
+from experiments.tasks.nq.review import review, review_of_corpus
+from experiments.tasks.nq.scorer import (
+    ONE_VOTE,
+    TEXT_F1,
+    CorpusScorer,
+    NqScorer,
+    OwnPageScorer,
+    WindowScorer,
+    text_f1,
+)
 from experiments.tasks.nq.settings import NqSettings
 from experiments.tasks.protocols import FittedTask, Model, Scores
 from experiments.tasks.qa import windows
+from experiments.tasks.retrieve import corpus_files, ranker
+from experiments.tasks.retrieve.corpus_files import LiveCorpus
+from experiments.tasks.retrieve.ranker import Ranker
+from experiments.tasks.retrieve.retriever import Retriever
+from experiments.tasks.retrieve.second_models import USUAL_RANKER
 
 if TYPE_CHECKING:
     from experiments.models.parameters import Parameters
+
+RANKER = "task.ranker"
 
 
 class NaturalQuestions(EncoderTask[NqSettings]):
     Settings = NqSettings
     offers = ("encoder", "distributions", "labels")
     samples_features = True
-    review = staticmethod(review)
 
     @property
-    def reader(self) -> NqReader:
-        return NqReader(self.config)
+    def reader(self) -> NqReader | CorpusReader:
+        return (CorpusReader if self.config.data.corpus else NqReader)(self.config)
+
+    @property
+    def _ranker_source(self) -> str | None:
+        """A corpus always gets one, whose log-odds tell whether any passage is about the question."""
+        return self.settings.ranker or (USUAL_RANKER if self.config.data.corpus else None)
 
     def weights_fingerprint(self) -> str:
-        own = super().weights_fingerprint()
-        if not self.settings.ranker:
-            return own
-        other = ranker.backbone_of(self.settings.ranker)
-        content = fingerprints.of_files(other.files, self.config.cache)
-        return fingerprints.of_value([own, content, other.tokenizer.fingerprint])
+        return ranker.fingerprint_with(
+            super().weights_fingerprint(), RANKER, self._ranker_source, self.config.cache
+        )
+
+    def further_inputs(self) -> dict[str, str]:
+        if not (corpus := self._corpus):
+            return {}
+        retriever = self.settings.retriever
+        return {
+            corpus.name: corpus().fingerprint,
+            retriever: Retriever.of(retriever, self.trained).fingerprint,
+        }
+
+    @cached_property
+    def _corpus(self) -> LiveCorpus | None:
+        path = self.config.data.corpus
+        return corpus_files.at(path, self.config, splits_rows=True) if path else None
 
     def fit(self, splits: Mapping[str, Split]) -> FittedTask:
         return self.load(self.trained, splits)
 
-    def _ranker(self, run: Run | None) -> Ranker | None:
-        if not (source := self.settings.ranker):
-            return None
-        if run and source == cast(NqSettings, run.config().task).ranker:
-            return Ranker.of_run(run)
-        return Ranker.of_backbone(ranker.backbone_of(source))
-
     def load(self, run: Run | None, splits: Mapping[str, Split] = {}) -> FittedTask:
         markers = Markers.of(self.backbone)
-        ranking, settings = self._ranker(run), self._settings_in_force()
+        ranking = Ranker.of(RANKER, self._ranker_source, run) if self._ranker_source else None
+        settings, assets, search = self._settings_in_force(), ranking.assets if ranking else {}, None
+        if self._corpus and ranking:
+            retriever = Retriever.of(settings.retriever, run)
+            search = FolderSearch(self._corpus, retriever, ranking, settings.retrieved, self.config.cache)
+            assets |= retriever.assets
         is_training = self.config.needs.plans_run and not self.trained
         chosen = None if is_training else threshold.threshold_in(self.backbone.decisions, ranking)
         scorer = self._scorer(splits, settings, chosen, ranking)
@@ -70,10 +101,10 @@ class NaturalQuestions(EncoderTask[NqSettings]):
             return SpanModel(parameters, encoder, self.settings, len(AnswerType))
 
         without_weights = dataclasses.replace(self.backbone, read_weights=dict)  # it is sent to workers
-        featurizer = NqFeaturizer(without_weights, markers, settings, self.config.data.seed, ranking)
+        featurizer = NqFeaturizer(without_weights, markers, settings, self.config.data.seed, ranking, search)
         return FittedTask(
             featurizer,
-            self.model_builder(build, **(ranking.assets if ranking else {})),
+            self.model_builder(build, **assets),
             scorer,
             self.serving(
                 "Natural Questions' heads",
@@ -83,6 +114,19 @@ class NaturalQuestions(EncoderTask[NqSettings]):
                 decision_rule="" if chosen is None else threshold.in_words(chosen, ranking),
             ),
         )
+
+    def pretrained_weights(self) -> dict[str, np.ndarray]:
+        """A reader that was tuned on SQuAD can answer as it is, with a head for types that has no say."""
+        weights, types = super().pretrained_weights(), len(AnswerType)
+        if self.config.needs.plans_run or "head/span/kernel" not in weights:
+            return weights
+        shapes = {"kernel": (self.backbone.architecture.hidden_size, types), "bias": (types,)}
+        return {
+            f"head/answer_type/{leaf}": np.zeros(shape, np.float32) for leaf, shape in shapes.items()
+        } | weights
+
+    def review(self, _: object, examples: Sequence[Any], answers: Sequence[Any]) -> Findings:
+        return (review_of_corpus if self.config.data.corpus else review)(examples, answers)
 
     def _settings_in_force(self) -> NqSettings:
         """A run whose limit on candidates was only the default of its release reads a user's whole page."""
@@ -94,6 +138,8 @@ class NaturalQuestions(EncoderTask[NqSettings]):
     def _scorer(
         self, splits: Mapping[str, Split], settings: NqSettings, chosen: float | None, ranking: Ranker | None
     ) -> WindowScorer:
+        if self.config.data.corpus:
+            return CorpusScorer(settings, chosen, ranking)
         if any(split.is_test and holds_records(split) for split in splits.values()):
             raise UserError("data.test: TFRecords hold no pages to take answers from. Pass the JSONL files.")
         if "eval" in splits and holds_records(splits["eval"]):
@@ -113,7 +159,7 @@ class NaturalQuestions(EncoderTask[NqSettings]):
             raise UserError(
                 "data.eval: TFRecords hold no annotations to score against. Pass the JSONL files."
             )
-        if holds_own_pages(gold) and text.suffix(path) != ".json":
+        if self.config.data.corpus or (holds_own_pages(gold) and text.suffix(path) != ".json"):
             return self._score_answers(path, gold)
         predicted = scoring.read_predictions(path)
         examples: Iterator[Any] = self.dataset.examples(gold)

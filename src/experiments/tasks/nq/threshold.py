@@ -4,7 +4,7 @@ import numpy as np
 
 from experiments.core.console import log
 from experiments.core.json_values import JsonObject
-from experiments.tasks.nq.ranker import Ranker
+from experiments.tasks.retrieve.ranker import Ranker
 
 EVEN_ODDS = 0.0  # the threshold of a model that had no validation set
 MARGIN = 1.0  # in log-odds, beyond the validation set's lowest or highest score

@@ -87,6 +87,19 @@ class QuestionReader(Reader[S, Question]):
         )
 
 
+def without_contexts(path: str, wanted: WantedColumns, split: Split, data: DataConfig) -> Iterator[Row]:
+    """Rows whose answers may be anywhere, since their texts are still to be found."""
+    rows = list(tables.read(path, wanted, data, split.member, _json_questions))
+    has_answers = any(row.cells.get("answers") for row in rows)
+    for row in rows:
+        if isinstance(row.cells["question"], list):
+            raise UserError(f"{row.where}: the question is a list. {overview.LIST_ADVICE}")
+        answers = _answers(row.cells, "", row.where, split.is_test and not has_answers)
+        row.cells["answers"] = answers and [(answer, ANYWHERE) for answer, _ in answers]
+        row.cells["context"] = ""
+        yield row
+
+
 def layout(folder: str, files: Sequence[str], edition: Callable[[str], Hashable]) -> FolderLayout:
     """A file belongs to the split that the innermost part of its path names."""
 

@@ -112,6 +112,7 @@ class TextClassification(EncoderTask[C]):
             from_logits=kind.from_logits,
             pipeline="text-classification",
             prompt=pooling.prompt,
+            has_vectors=has_mean_head,
         )
         featurizer = TextFeaturizer(self.backbone, settings, kind, takes_pairs, pooling.prompt)
         problem = Problem(self, splits, featurizer, self.scorer(kind))

@@ -1,22 +1,18 @@
 """Caches of sentence vectors: by text, for rounds of labelling, and beside a split's features."""
 
 import dataclasses
-import io
-import os
-import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
-import platformdirs
 
 from experiments.core import fingerprints, source_code, storage
 from experiments.datasets.examples import Split, digest_of
 from experiments.features import cache, preparation
 from experiments.features.features import Features
 from experiments.features.layout import Field
+from experiments.features.vector_store import VectorStore
 from experiments.models.sentences import Sentences
 from experiments.tasks.encoder_task import EncoderTask
 from experiments.tasks.protocols import Outputs
@@ -24,8 +20,6 @@ from experiments.tasks.text_labels.examples import Example, text_of
 from experiments.tasks.text_labels.featurizer import TextFeaturizer
 from experiments.tasks.text_labels.reader import TextReader
 
-DIGESTS = ".digests.npy"  # is written after the vectors that it lists
-VECTORS = ".vectors.npy"
 ENCODING = ("experiments.tasks.text_labels.model", "experiments.inference.packed_runner")  # run the encoder
 
 
@@ -77,47 +71,28 @@ class Vectors:
         return fingerprints.of_value([content, encoder, source_code.of_modules([__name__, *ENCODING])])
 
     @cached_property
-    def _store(self) -> str:
-        """A run that has not changed the encoder shares its source's folder. It is local, to be mapped."""
+    def _store(self) -> VectorStore:
+        """A run that has not changed the encoder shares its source's folder."""
         config = self._task.config
         weights = [
             fingerprints.of_bytes(np.ascontiguousarray(value).tobytes())
             for name, value in sorted(self._task.pretrained_weights().items())
             if not name.startswith(("head/", "pooler/"))
         ]
-        root = platformdirs.user_cache_dir("experiments") if storage.is_remote(config.cache) else config.cache
         key = self._key(weights, self._featurizer.token_fingerprint, config.trainer.precision)
-        return os.path.join(root, "vectors", key)
+        return VectorStore(config.cache, key)
 
     def of_texts(self, examples: Sequence[Example]) -> np.ndarray:
         """Encodes only the texts that the store lacks."""
         wanted = np.array([digest_of(text_of(example)) for example in examples], np.int64)
         digests, firsts, places = np.unique(wanted, return_index=True, return_inverse=True)
-        vectors = np.zeros((len(digests), self._width), np.float32)
-        for name in sorted(name for name in storage.children(self._store) if name.endswith(DIGESTS)):
-            with suppress(OSError, ValueError, EOFError, IndexError):
-                known = np.load(os.path.join(self._store, name), mmap_mode="r")  # in rising order
-                rows = np.minimum(np.searchsorted(known, digests), len(known) - 1)
-                if (hits := known[rows] == digests).any():
-                    path = os.path.join(self._store, name.replace(DIGESTS, VECTORS))
-                    stored = np.load(path, mmap_mode="r")[rows[hits]]
-                    vectors[np.flatnonzero(hits)[_are_whole(stored)]] = stored[_are_whole(stored)]
-        if (missing := ~_are_whole(vectors)).any():
+        vectors, missing = np.zeros((len(digests), self._width), np.float32), np.ones(len(digests), bool)
+        for block in self._store.blocks(digests):
+            vectors[block.places], missing[block.places] = block.vectors[block.rows], False
+        if missing.any():
             new = [examples[index]._replace(label=None) for index in firsts[missing]]
             with cache.features_of(self._featurizer, new, self._task.config) as features:
                 vectors[missing] = self._run_encoder(features)["vectors"]
-            self._add(digests[missing], vectors[missing])
+            self._store.add(digests[missing], vectors[missing])
+            self.encoded += len(new)
         return vectors[places]
-
-    def _add(self, digests: np.ndarray, vectors: np.ndarray) -> None:
-        name = uuid.uuid4().hex
-        for ending, array in {VECTORS: vectors, DIGESTS: digests}.items():
-            content = io.BytesIO()
-            np.save(content, array)
-            storage.write(os.path.join(self._store, name + ending), content.getvalue())
-        self.encoded += len(digests)
-
-
-def _are_whole(vectors: np.ndarray) -> np.ndarray:
-    """Every vector has unit length, so one that has not is missing or damaged."""
-    return np.abs(np.linalg.norm(vectors, axis=1) - 1) < 1e-4

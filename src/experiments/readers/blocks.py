@@ -8,10 +8,11 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from experiments.tasks.nq.visible_html import TextMark, marks
+from experiments.readers.visible_html import TextMark, marks
 
 # The elements that are candidates, and the tag that Natural Questions has for each.
 CANDIDATES = {"p": "P", "pre": "P", "table": "Table", "ul": "Ul", "ol": "Ol", "dl": "Dl"}
+HEADING = "H"  # the tag of a block that is one. Its outline ends with itself
 HEADINGS = frozenset(f"h{level}" for level in range(1, 7))
 _HEADING_END = re.compile(r"(?i)</h[1-6]>")
 INLINE = frozenset(
@@ -22,6 +23,12 @@ GAPS = ("", " ", "\t", "\n")  # between two words. Of several, the last one here
 # Space, a character reference, or words that need no change.
 _PIECE = re.compile(r"([ \t\r\n\f]+)|&#?\w{1,32};?|[^ \t\r\n\f&\ufeff]+(?: [^ \t\r\n\f&\ufeff]+)*|&")
 
+Outline = tuple[tuple[int, str], ...]  # the headings that a block stands under, each with its level
+
+
+def under_heading(outline: Outline, level: int, text: str) -> Outline:
+    return (*(heading for heading in outline if heading[0] < level), (level, " ".join(text.split())))
+
 
 class PageBlock(NamedTuple):
     tag: str
@@ -30,6 +37,7 @@ class PageBlock(NamedTuple):
     end: int
     starts: Sequence[int]  # in the source, of each character of the text
     ends: Sequence[int]
+    outline: Outline = ()
 
     def in_source(self, start: int, end: int) -> tuple[int, int]:
         """Where `text[start:end]` came from. It must not begin or end in a gap."""
@@ -44,31 +52,38 @@ def of_text(source: str) -> list[PageBlock]:
     ]
 
 
-def of_html(source: str) -> list[PageBlock]:
+def of_html(source: str, *, with_headings: bool = False) -> list[PageBlock]:
     blocks: list[PageBlock] = []
     page = list(marks(source))
     titles = [mark.start for mark in page if mark.tag in ("h1", "h2")]
     loose: list[TextMark] = []  # outside any candidate, as in a bare <div>
-    remaining, is_heading = iter(page), False
+    remaining, level = iter(page), 0  # of the heading that has just been opened
+    outline: Outline = ()
+
+    def add(found: Sequence[PageBlock]) -> None:
+        nonlocal outline
+        for block in found:
+            if level:
+                outline = under_heading(outline, level, block.text)
+            if with_headings or not level:
+                blocks.append(block._replace(outline=outline, tag=HEADING if level else block.tag))
+
     for mark in remaining:
         if mark.tag in ("", "br") or mark.tag in INLINE:
             loose.append(mark)
             continue
-        blocks += [] if is_heading else _paragraph(source, loose)
-        loose, is_heading = [], mark.tag in HEADINGS and not mark.closes
+        add(_paragraph(source, loose))
+        loose, level = [], int(mark.tag[1]) if mark.tag in HEADINGS and not mark.closes else 0
         # A table that holds a title arranges the page.
         has_title = bisect.bisect(titles, mark.start) < bisect.bisect_left(titles, mark.end)
         tag = None if mark.tag == "table" and has_title else CANDIDATES.get(mark.tag)
         # A heading that is never closed holds the rest of its section, and only its first text is the title.
-        is_closed_heading = is_heading and _HEADING_END.fullmatch(source, mark.end - 5, mark.end)
+        is_closed_heading = level and _HEADING_END.fullmatch(source, mark.end - 5, mark.end)
         if not mark.closes and (tag or is_closed_heading):
-            is_heading = False
             content = [mark, *itertools.takewhile(mark._replace(closes=True).__ne__, remaining)]
-            if tag:
-                blocks += [
-                    block._replace(tag=tag, start=mark.start, end=mark.end)
-                    for block in _paragraph(source, content)
-                ]
+            whole = _paragraph(source, content)
+            add([block._replace(tag=tag or "", start=mark.start, end=mark.end) for block in whole])
+            level = 0
     return blocks
 
 

@@ -1,0 +1,85 @@
+"""TREC's judgements (qrels) and runs. BEIR's judgements are the same with a header and three columns."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import quote
+
+from experiments.core import column_maps, storage
+from experiments.core.errors import UserError
+from experiments.readers import tables, text
+
+_BEIR_HEADER = re.compile(r"(?i)\W*query[-_]id\W+corpus[-_]id\W+score\W*")
+_TREC_LINE = re.compile(r"\s*\S+\s+(Q?0|\d+(\.\d+)?)\s+\S+\s+-?\d+(\.0*)?\s*")
+SAMPLED_LINES = 20
+
+
+class Judged(NamedTuple):
+    where: str  # of the query's first line
+    grades: dict[str, int]  # by document
+
+
+def spelled(name: str) -> str:
+    """An id as a line of a run can hold it. White space is written as in a URL."""
+    return re.sub(r"\s", lambda space: quote(space[0]), name)
+
+
+def _filled_lines(path: str, encoding: str) -> Iterator[tuple[str, str]]:
+    numbered = enumerate(text.lines(path, encoding), 1)
+    return ((f"{path}, line {number}", line.strip()) for number, line in numbered if line.strip())
+
+
+def is_qrels(path: str, encoding: str) -> bool:
+    is_structured = text.suffix(path) in tables.READERS.keys() - tables.DELIMITED
+    if is_structured or column_maps.parse(path) or storage.is_folder(path):
+        return False
+    lines = [line for _, line in itertools.islice(_filled_lines(path, encoding), SAMPLED_LINES)]
+    is_named = text.suffix(path) == ".qrels"
+    return bool(
+        lines and (is_named or _BEIR_HEADER.fullmatch(lines[0]) or all(map(_TREC_LINE.fullmatch, lines)))
+    )
+
+
+def grade_in(cell: str, where: str) -> int:
+    if not (number := re.fullmatch(r"(-?\d{1,9})(\.0*)?", cell.strip())):
+        raise UserError(
+            f"{where}: the grade {cell[:40]!r} is no whole number. 0 is not relevant, and 1 or more is."
+        )
+    return int(number[1])
+
+
+def qrels(path: str, encoding: str) -> dict[str, Judged]:
+    """By query, in the order in which they first occur."""
+    judged: dict[str, Judged] = {}
+    delimiter = None  # BEIR's ids may hold spaces
+    for where, line in _filled_lines(path, encoding):
+        if _BEIR_HEADER.fullmatch(line):
+            delimiter = next((mark for mark in "\t,;" if mark in line), " ")
+            continue
+        cells = [cell.strip().strip('"') for cell in line.split(delimiter)] if delimiter else line.split()
+        if len(cells) != (3 if delimiter else 4):
+            form = "QUERY DOCUMENT GRADE" if delimiter else "QUERY 0 DOCUMENT GRADE"
+            raise UserError(f"{where}: a judgement has the fields {form}, and this line has {len(cells)}.")
+        query, document, grade = cells[0], cells[-2], grade_in(cells[-1], where)
+        if judged.setdefault(query, Judged(where, {})).grades.setdefault(document, grade) != grade:
+            raise UserError(f"{where}: {document} already has another grade for the query {query}.")
+    return judged
+
+
+def run(path: str, encoding: str) -> dict[str, dict[str, float]]:
+    """By query, each document's score. As in trec_eval, the ranks and the order of the lines are ignored."""
+    rankings: dict[str, dict[str, float]] = {}
+    for where, line in _filled_lines(path, encoding):
+        try:
+            query, _, document, _, cell, _, *_ = line.split()
+            score = float(cell)
+        except ValueError:
+            score = math.nan
+        if math.isnan(score):
+            raise UserError(f"{where}: a line of a TREC run is QUERY Q0 DOCUMENT RANK SCORE TAG.")
+        if document in rankings.setdefault(query, {}):
+            raise UserError(f"{where}: the query {query} has the document {document} twice.")
+        rankings[query][document] = score
+    return rankings

@@ -1,0 +1,266 @@
+"""Trains a sentence encoder to find the documents that are relevant to a query."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+
+from experiments.config.schema import Config, EncoderConfig
+from experiments.core import fingerprints
+from experiments.core.console import log
+from experiments.core.errors import UserError
+from experiments.datasets.examples import Split
+from experiments.datasets.locating import whole_splits
+from experiments.features import cache
+from experiments.features.features import Features
+from experiments.models import sentences
+from experiments.models.backbone import Backbone
+from experiments.models.sentences import Sentences
+from experiments.readers import text, trec
+from experiments.runs import training_rows
+from experiments.runs.folder import Run
+from experiments.tasks.encoder_task import EncoderTask
+from experiments.tasks.findings import Findings
+from experiments.tasks.protocols import (
+    FittedTask,
+    Forward,
+    LoadedModel,
+    Model,
+    Prediction,
+    Scores,
+    Serving,
+    Start,
+)
+from experiments.tasks.retrieve import corpus_files, measures, ranker
+from experiments.tasks.retrieve.corpus import Corpus
+from experiments.tasks.retrieve.corpus_files import LiveCorpus
+from experiments.tasks.retrieve.featurizer import Miner, QueryFeaturizer
+from experiments.tasks.retrieve.index import Index
+from experiments.tasks.retrieve.passages import Passage
+from experiments.tasks.retrieve.ranker import Ranker
+from experiments.tasks.retrieve.ranking import EVEN_WEIGHT
+from experiments.tasks.retrieve.reader import Query, QueryReader
+from experiments.tasks.retrieve.review import review
+from experiments.tasks.retrieve.scorer import SearchScorer
+from experiments.tasks.retrieve.settings import RetrieveSettings
+from experiments.tasks.retrieve.tokens import SearchTokenizer
+from experiments.tasks.retrieve.triples import Judgements
+
+if TYPE_CHECKING:
+    from experiments.models.parameters import Parameters
+
+TRAINED_DOCUMENTS = "training_documents.bin"  # the digests of those that were relevant to training queries
+COSINE_TEMPERATURE = 0.05
+RERANKER = "task.reranker"
+
+
+class Retrieve(EncoderTask[RetrieveSettings]):
+    Settings = RetrieveSettings
+    offers = ()  # a feature has several texts, and so neither one prediction nor one row of embeddings
+    samples_features = True
+
+    @cached_property
+    def reader(self) -> QueryReader:
+        return QueryReader(self.config)
+
+    def open_source(self, model: EncoderConfig) -> Backbone:
+        settings = self.settings
+        prompts = {"query": settings.query_prompt, "document": settings.passage_prompt}
+        longest = max(settings.max_length, settings.eval_length)
+        return sentences.for_search(super().open_source(model), model, longest, prompts)
+
+    def weights_fingerprint(self) -> str:
+        return ranker.fingerprint_with(
+            super().weights_fingerprint(), RERANKER, self.settings.reranker, self.config.cache
+        )
+
+    def further_inputs(self) -> dict[str, str]:
+        return {self.corpus.name: self.corpus().fingerprint}
+
+    @cached_property
+    def corpus(self) -> LiveCorpus:
+        if path := self.reader.corpus_path:
+            return corpus_files.at(path, self.config)
+
+        def stamps() -> dict[str, str]:
+            return {file: fingerprints.of_stamp(file) for _, split in self._tables() for file in split.files}
+
+        return LiveCorpus("the tables' text", stamps, lambda _: self._corpus_of_tables())
+
+    def _tables(self) -> Iterator[tuple[QueryReader, Split]]:
+        """Those that hold the passages. A run that is given further questions still searches its own."""
+
+        def tables_of(config: Config) -> list[tuple[QueryReader, Split]]:
+            reader, data = QueryReader(config), config.data
+            is_named = data.path or data.train or data.eval or data.test
+            splits = (
+                whole_splits(reader, ["eval", "test", "train"][: 2 + bool(data.path or data.train)], True)
+                if is_named
+                else {}
+            )
+            return [(reader, split) for split in splits.values() if text.suffix(split.files[0]) != ".txt"]
+
+        yield from tables_of(self.config)
+        then, now = self.trained.config().data if self.trained else self.config.data, self.config.data
+        if then != now and (then.path, then.train) == (now.path, now.train):
+            with suppress(UserError):  # its validation or test file is gone
+                yield from tables_of(dataclasses.replace(self.config, data=then))
+
+    def _corpus_of_tables(self) -> Corpus:
+        rows = itertools.chain.from_iterable(reader.read(split) for reader, split in self._tables())
+        passages: dict[str, Passage] = {}
+        for passage in (passage for row in rows if isinstance(row, Query) for passage in row.passages):
+            passages[passage.document] = max(passage, passages.get(passage.document, passage))
+        if not passages:
+            raise UserError(
+                "There is nothing to search. Name a folder or a table of documents in data.corpus."
+            )
+        return corpus_files.checked(self.corpus.name, iter(passages.values()))
+
+    def fit(self, splits: Mapping[str, Split]) -> FittedTask:
+        return self.load(self.trained, splits)
+
+    def load(self, run: Run | None, splits: Mapping[str, Split] = {}) -> FittedTask:
+        settings, own = self.settings, Sentences.of(self.backbone.architecture)
+        limit = own.max_length if cast(EncoderConfig, self.config.model).own_length else None
+        training, evaluation = (
+            SearchTokenizer(self.backbone.tokenizer, own.prompts, min(length, limit or length))
+            for length in (settings.max_length, settings.eval_length)
+        )
+        judgements = None
+        if "train" in splits and not self.trained:
+            judgements = Judgements(
+                self.corpus(), self.dataset.examples(splits["train"]), settings, self.config.data.seed
+            )
+        featurizer = QueryFeaturizer(
+            self.corpus, training, evaluation, settings, self.config.data.seed, judgements
+        )
+        temperature = settings.temperature or (1.0 if own.keeps_length else COSINE_TEMPERATURE)
+        reranker = Ranker.of(RERANKER, settings.reranker, run) if settings.reranker else None
+        trained_documents = self._trained_documents(judgements)
+
+        def index_for(model: LoadedModel) -> Index:
+            architecture = vars(self.backbone.architecture)
+            return Index(
+                self.corpus, evaluation, model, self.config.cache, architecture, featurizer.unused_fields
+            )
+
+        def build(parameters: "Parameters") -> Model:
+            from experiments.tasks.retrieve.model import BiEncoder
+
+            return BiEncoder(parameters, self.build_encoder(parameters), training.max_length, temperature)
+
+        def mine(prepared: Mapping[str, Features], _: Model, forward: Forward) -> Start:
+            miner = Miner(index_for(forward.model), forward.model.fingerprint())
+            mining = dataclasses.replace(featurizer, miner=miner)
+            return Start({**prepared, **cache.prepare(self.dataset, mining, {"train": splits["train"]})})
+
+        assets = reranker.assets if reranker else {}
+        if trained_documents is not None:
+            assets[TRAINED_DOCUMENTS] = training_rows.packed(trained_documents)
+        weight = self._bm25_weight(splits)
+        return FittedTask(
+            featurizer,
+            self.model_builder(build, **assets),
+            SearchScorer(
+                index_for,
+                evaluation,
+                temperature,
+                weight,
+                reranker,
+                settings.top_candidates,
+                trained_documents,
+            ),
+            self._serving(evaluation),
+            mine if judgements and self.config.trainer.trains else None,
+            start_changes_tokens=True,
+        )
+
+    def _bm25_weight(self, splits: Mapping[str, Split]) -> float | None:
+        """None if the run that is about to be trained will choose it."""
+        if self.settings.bm25_weight is not None:
+            return self.settings.bm25_weight
+        if self.config.needs.plans_run and not self.trained and "eval" in splits:
+            return None
+        return float(self.backbone.decisions.get("bm25_weight", EVEN_WEIGHT))
+
+    def _trained_documents(self, judgements: Judgements | None) -> set[int] | None:
+        """With those of the run that this one starts from. None if nothing is trained on."""
+        run = self.trained or Run(self.config.model.source or "")
+        stored = run.training_digests(TRAINED_DOCUMENTS) if run.exists() else None
+        digests = None if stored is None else set(stored.tolist())
+        if judgements and self.config.trainer.trains:
+            return (digests or set()) | set(map(judgements.corpus.digest_of, judgements.documents))
+        return digests
+
+    def _serving(self, tokenizer: SearchTokenizer) -> Serving:
+        prompts = tokenizer.prompts
+        is_alike = prompts["query"] == prompts["document"]
+        serving = self.serving(
+            "a search model",
+            text_inputs=("text",) if is_alike else (),
+            prompt=prompts["query"] if is_alike else "",
+            decision_rule=""
+            if is_alike
+            else "Put `{query}` before every query, and `{document}` before every document.".format(
+                **prompts
+            ),
+            from_logits=lambda served, _: {"vectors": served["sentence_embedding"]},
+            pipeline="text-retrieval",
+            has_vectors=True,
+        )
+        return dataclasses.replace(serving, max_length=tokenizer.max_length)
+
+    def review(self, _: object, queries: Sequence[Query | None], answers: Sequence[Prediction]) -> Findings:
+        try:
+            return review(self.corpus(), queries, answers)
+        except UserError as error:
+            log.warning("The report lacks the relevant documents' texts. %s", error)
+            return review(None, queries, answers)
+
+    def score_file(self, path: str, gold: Split) -> Scores:
+        """A judged query that the file lacks counts as 0, as under trec_eval's -c."""
+        rankings = _rankings_in(path, self.config.data.encoding)
+        queries = [query for query in self.dataset.examples(gold) if query.grades is not None]
+        if not queries:
+            raise UserError(f"{gold.files[0]} has no judgements to score against.")
+        if not (answered := sum(query.query_id in rankings for query in queries)):
+            raise UserError(
+                f"{path} has none of the queries in {gold.files[0]}, such as {queries[0].query_id}."
+            )
+        if answered < len(queries):
+            log.warning(
+                f"{path} has no results for {len(queries) - answered:,} of the {len(queries):,} queries, "
+                "which count as 0."
+            )
+        names_files = self.reader.corpus_path and not trec.is_qrels(gold.files[0], self.config.data.encoding)
+        measured = []
+        for query in queries:
+            grades = self.corpus().with_ids(query.grades or {}) if names_files else query.grades or {}
+            spelled = {trec.spelled(name): grade for name, grade in grades.items()}
+            measured.append(measures.of_ranking(rankings.get(query.query_id or "", {}), spelled))
+        return {"examples": len(queries), **measures.mean(measured)}
+
+
+def _rankings_in(path: str, encoding: str) -> dict[str, dict[str, float]]:
+    """Of a TREC run, or of the JSON Lines that `mode=predict` writes."""
+    if text.suffix(path) != ".jsonl":
+        return trec.run(path, encoding)
+    try:
+        answers = [json.loads(line) for line in text.lines(path, encoding) if line.strip()]
+        return {
+            answer["query_id"]: {
+                trec.spelled(name): float(score) for name, score in answer["ranking"].items()
+            }
+            for answer in answers
+        }
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} is not as mode=predict writes it: each line needs a query_id and a ranking."
+        ) from error
+
+
+TASK = Retrieve
