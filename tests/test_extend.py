@@ -56,6 +56,7 @@ def test_an_unknown_metric_gets_the_list_of_known_ones(docs, tmp_path):
         docs(MOOD)
 
 
+@pytest.mark.heavy
 def test_a_head_and_an_optimizer_with_a_key_of_its_own(docs):
     slow, fast = (docs(HEAD_AND_OPTIMIZER, "trainer.steps=3", f"optimizer.momentum={m}") for m in (0.5, 0.9))
     assert slow.run != fast.run

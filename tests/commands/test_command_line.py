@@ -106,6 +106,7 @@ def test_lists_sweeps_and_the_home_folder(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_every_shipped_option_makes_a_valid_config():
     needs = {"transformer": "task=translate", "distill": "method.distill.teacher=owner/model"}
     for path in sorted((ROOT / "conf").glob("*/*.yaml")):

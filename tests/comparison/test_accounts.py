@@ -81,6 +81,7 @@ def test_labels_that_cannot_be_learnt_score_as_chance_or_carry_a_caveat(
         assert max(scores) < beyond_chance and not account["caveats"]
 
 
+@pytest.mark.heavy
 def test_holding_out_row_by_row_flatters_and_says_so(run, wide, tmp_path):
     write_noise(tmp_path / "t.csv", "classes", "repeated")
     result = run(f"{FITTED} {wide} data.train={tmp_path}/t.csv data.holdout=0 data.by_row=true").details
@@ -129,6 +130,7 @@ def test_a_report_follows_corrected_labels(run, tmp_path, edited):
     assert report["interval"][0] < report["interval"][1] == 1
 
 
+@pytest.mark.heavy
 def test_int8_is_not_scored_on_a_new_holdout_of_a_sorted_file(run, tmp_path, caplog):
     header, *rows = (TICKETS / "train.csv").read_text().splitlines(keepends=True)
     (tmp_path / "t.csv").write_text("".join([header, *rows]))

@@ -62,6 +62,7 @@ def trained(toy, tmp_path_factory):
     }
 
 
+@pytest.mark.heavy
 def test_any_seed_counts_unless_a_study_made_the_run_for_tuning(trained, tmp_path, printed):
     runs = {
         job: Run(str(shutil.copytree(result.run, tmp_path / str(job)))) for job, result in trained.items()
@@ -84,6 +85,7 @@ def test_any_seed_counts_unless_a_study_made_the_run_for_tuning(trained, tmp_pat
     assert "on one seed" in page and "for tuning are left out (2)" in page
 
 
+@pytest.mark.heavy
 def test_under_a_tie_every_table_calls_both_settings_best(run, tmp_path, printed):
     tied = [run(FITTED, f"tag={tag}") for tag in "ab"]
     behind = run(FITTED, "tag=c", "data.train_limit=8")

@@ -49,6 +49,7 @@ def test_equal_settings_are_called_worse_about_as_rarely_as_stated(settings):
     "seeds", [(1, 1), (1, 2), (1, 3), (1, 5), (2, 2), (2, 3), (2, 5), (3, 3), (3, 5), (5, 5)]
 )
 @pytest.mark.parametrize("luck", [0.3, 1, 10])
+@pytest.mark.heavy
 def test_verdicts_keep_their_level_however_the_seeds_vary_against_the_examples(seeds, luck):
     random = np.random.default_rng(0)
     deviations = random.normal(size=(2, 1000))

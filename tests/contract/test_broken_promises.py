@@ -17,13 +17,13 @@ pytestmark = pytest.mark.slow
 heavy = functools.partial(pytest.param, marks=pytest.mark.heavy)
 
 BROKEN = [
-    ("Impure", "loops", r"With trainer.loop=fit, the weight \S+ differs"),
-    ("Impure", "resuming", r"After resuming, the weight \S+ differs"),
-    ("Impure", "reopening", r"In a new process, answers\[0\].logits\[0\] is"),
-    ("Impure", "tpu", "no kernel for PyFunc"),
-    ("Centred", "replicas", r"two parts each, the weight \S+ differs"),
-    ("Centred", "neighbours", r"From a file, with the .*, answers\[\d+\]"),
-    ("Centred", "export_saved_model", r"From the saved_model export, with the .*, answers\[\d+\]"),
+    heavy("Impure", "loops", r"With trainer.loop=fit, the weight \S+ differs"),
+    heavy("Impure", "resuming", r"After resuming, the weight \S+ differs"),
+    heavy("Impure", "reopening", r"In a new process, answers\[0\].logits\[0\] is"),
+    heavy("Impure", "tpu", "no kernel for PyFunc"),
+    heavy("Centred", "replicas", r"two parts each, the weight \S+ differs"),
+    heavy("Centred", "neighbours", r"From a file, with the .*, answers\[\d+\]"),
+    heavy("Centred", "export_saved_model", r"From the saved_model export, with the .*, answers\[\d+\]"),
     ("Careless", "python", r"From Python, .*answers\[\d+\]"),
     ("Careless", "server", r"From the server, .*answers\[\d+\]"),
     ("Careless", "leaks", "none trained on"),
@@ -66,6 +66,7 @@ def test_rows_without_their_gold_columns_are_not_scored(run, capitals, tmp_path)
     assert "gold" not in experiments.load(trained.run).predict(["Where is Anna"])[0]
 
 
+@pytest.mark.heavy
 def test_check_task_names_all_broken_promises_and_leaves_nothing(toy, capitals, tmp_path, monkeypatch, capfd):
     chosen = {name: PROMISES[name] for name in ("score", "leaks", "export_onnx")}
     monkeypatch.setattr(check, "PROMISES", {"crashing": lambda subject: 1 / 0, **chosen})

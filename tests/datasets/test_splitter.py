@@ -94,6 +94,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize("name", ROWS)
+@pytest.mark.heavy
 def test_every_task_holds_out_whole_texts_whole_groups_and_the_newest_rows(toy, tmp_path, name):
     def held_out(rows, *keys):
         path = tmp_path / f"{len(keys)}{len(rows)}.jsonl"

@@ -179,6 +179,7 @@ def test_only_the_process_that_computes_on_the_chips_loads_libtpu(tpu_vm, tmp_pa
     assert run_script(AT_THE_IMPORT, *arguments.split(), cwd=tmp_path).stdout.strip() == variables
 
 
+@pytest.mark.heavy
 def test_load_sets_up_the_tpu_for_a_local_run_too(run, tmp_path, request):
     folder = run("trainer.steps=0").run
     for package in (TPU_WHEEL, LIBTPU):
@@ -227,6 +228,7 @@ def test_auto_finds_a_local_tpu_among_the_machines_own_devices(tpu, devices):
     tpu.resolver.assert_called_once_with(tpu="local", zone=None, project=None)
 
 
+@pytest.mark.heavy
 def test_a_named_node_is_connected_to_and_trained_on(tpu, run):
     node = "strategy=tpu strategy.address=node-1 strategy.zone=z strategy.project=p"
     result = run(
@@ -283,6 +285,7 @@ def test_a_bucket_that_does_not_answer_is_given_up_on(monkeypatch):
         preflight.check(composition.compose(["output_dir=ram://slow/outputs"]))
 
 
+@pytest.mark.heavy
 def test_both_steps_reach_the_compiler_as_plain_stablehlo(run, monkeypatch):
     modules = []
     monkeypatch.setattr("experiments.devices.tpu_slices.require_compiler", lambda: None)

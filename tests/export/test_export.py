@@ -54,6 +54,7 @@ def test_the_saved_model_gives_the_runs_predictions_from_raw_text(data, tmp_path
 
 @pytest.mark.parametrize(("model", "keep"), [("minilm", "both_ends"), ("bert_base_cased", "last")])
 @pytest.mark.hub
+@pytest.mark.heavy
 def test_the_served_tokenizer_equals_the_training_one(data, model, keep):
     task = task_for("task=glue", f"model={model}", f"task.keep={keep}", "task.max_length=400")
     articles = json.loads((data / "squad/dev-v1.1.json").read_text())["data"]
@@ -120,6 +121,7 @@ def test_lora_is_merged_and_any_precision_exports_in_float32(run, tmp_path, monk
     assert not (tmp_path / "wrong").exists()
 
 
+@pytest.mark.heavy
 def test_what_transformers_lacks_is_refused_and_still_served(run, capfd):
     result = run("task=nq data=sample tuning=adapter trainer.steps=0 export=true")
     assert "No folder for Transformers" in capfd.readouterr().err

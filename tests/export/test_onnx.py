@@ -99,6 +99,7 @@ def trained(toy, tmp_path_factory):
     return experiments.run(*toy, *settings.split(), *files)
 
 
+@pytest.mark.heavy
 def test_int8_is_scored_and_predicts_without_tensorflow_or_its_run(trained, tmp_path):
     copy = shutil.copytree(trained.run, tmp_path / "run")
     experiments.run("mode=export", f"run={copy}", "export_format=onnx_int8", f"output={tmp_path}/served")

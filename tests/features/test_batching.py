@@ -75,6 +75,7 @@ def steps_of(planned):
 
 @pytest.mark.parametrize("block_numbers", [2**26, 200])
 @pytest.mark.parametrize("tokens", [None, 40])
+@pytest.mark.heavy
 def test_each_epoch_has_every_feature_once_however_it_is_cut(features, monkeypatch, block_numbers, tokens):
     monkeypatch.setattr(plan, "BLOCK_NUMBERS", block_numbers)
     batching = Batching(features, 4, tokens, seed=3)

@@ -278,6 +278,7 @@ def test_teachers_can_be_swept(toy, tmp_path):
         (f"{TASKS['classes']} method.distill.temperature=0", "classes", "method.distill.temperature"),
     ],
 )
+@pytest.mark.heavy
 def test_a_teacher_that_does_not_fit_is_refused(student, taught, message, teacher, run, tmp_path):
     other = write_toy_bert(tmp_path / "other", vocabulary=toy_vocabulary()[:-1])
     with pytest.raises(UserError, match=message):

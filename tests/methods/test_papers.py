@@ -87,6 +87,7 @@ def test_rdrop(toy):
 
 
 @pytest.mark.parametrize("more", ["trainer.accumulate=1", "trainer.recompute=true"])
+@pytest.mark.heavy
 def test_fgm(toy, monkeypatch, more):
     bench = Bench(toy, "method=fgm", "method.fgm.epsilon=0.7", more)
     encoder = bench.learner.model._encoder
@@ -110,6 +111,7 @@ def test_fgm(toy, monkeypatch, more):
 
 
 @pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.heavy
 def test_contrastive(toy, parts):
     bench = Bench(
         toy, "method=contrastive", "method.contrastive.temperature=0.05", f"trainer.accumulate={parts}"

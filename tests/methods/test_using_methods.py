@@ -34,6 +34,7 @@ def test_a_method_is_swept_beside_the_plain_run_and_is_inherited(run, toy, tmp_p
     assert stronger.config().method["rdrop"].alpha == 9
 
 
+@pytest.mark.heavy
 def test_methods_that_are_named_again_keep_the_settings_of_the_run(run, tmp_path):
     first = run("trainer.steps=0 method=[rdrop,ema] method.rdrop.alpha=9 method.ema.decay=0.5").run
     methods = composition.compose([f"like={first}", "method=[fgm,ema,rdrop]", "method.ema.decay=0.7"]).method

@@ -68,7 +68,9 @@ def sequences_of(expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.heavy] * (name != "mpnet")) for name in FAMILIES]
+)
 def test_states_logits_and_gradients_equal_transformers_packed_and_alone(name):
     expected, task = load_file(REFERENCES / name / "expected.safetensors"), small(name)
     model, parameters = built(task.load(None))

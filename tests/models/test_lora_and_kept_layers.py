@@ -56,6 +56,7 @@ def test_targets_choose_the_layers(targets, layers):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.heavy
 def test_lora_equals_kernels_with_the_scaled_update_added(family):
     task = classifier(REFERENCES / family, "tuning=lora", "tuning.size=2", "tuning.alpha=5", ALL)
     tuned, parameters = built(task.load(None))

@@ -105,6 +105,7 @@ def test_predictions_abstain_and_keep_the_inputs_columns(run, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["squad", "nq"])
+@pytest.mark.heavy
 def test_an_answer_has_its_offsets_and_a_probability(run, task, tmp_path):
     context = "The  lamp 😀 was built\n\nin Harwick by a baker."
     # Every validation row has an answer, so the threshold does not decline this question.

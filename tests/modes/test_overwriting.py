@@ -78,6 +78,7 @@ def test_predictions_made_at_once_each_get_a_folder(project, tmp_path):
     ) == [41, 121]
 
 
+@pytest.mark.heavy
 def test_an_export_replaces_only_an_earlier_one_and_never_the_runs_source(project, run, tmp_path, capfd):
     def export(folder):
         return experiments.run(

@@ -106,6 +106,7 @@ def plant(choice):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(1, 12))])
+@pytest.mark.heavy
 def test_every_mode_leaves_what_the_user_planted(project, seed, capsys):
     planted = plant(random.Random(seed))
     for command in COMMANDS:

@@ -268,6 +268,7 @@ def test_rows_that_are_lists_keep_their_labels_in_a_test_set(toy, tmp_path, sett
     assert examples_of(task, "test") == examples_of(task, "eval")
 
 
+@pytest.mark.heavy
 def test_a_file_laid_out_as_clinc150_is_scored_on_its_test_rows(run, tmp_path):
     rows, strays = LISTED_ROWS["task=classify"], [["what is love", "oos"]]
     parts = {"train": rows[:9], "val": rows[9:12], "test": rows[12:]}

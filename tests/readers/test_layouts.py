@@ -103,6 +103,7 @@ def test_parallel_files_count_by_their_content_and_their_columns(toy, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_a_run_keeps_its_parallel_files(toy, tmp_path, monkeypatch):
     settings = [
         "task=classify",

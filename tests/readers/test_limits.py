@@ -62,6 +62,7 @@ def test_the_same_holds_for_open_document_sheets(tmp_path):
         ("t.jsonl.gz", b"", b"\n"),
     ],
 )
+@pytest.mark.heavy
 def test_a_megabyte_that_unpacks_to_a_gigabyte_is_refused_against_a_limit(tmp_path, name, start, filling):
     (tmp_path / name).write_bytes(gzip.compress(start) + gzip.compress(filling * 2**23) * 128)
     started = time.process_time()

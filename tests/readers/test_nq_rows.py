@@ -70,6 +70,7 @@ def test_questions_about_a_single_page_are_held_out_too(toy, tmp_path, row_of):
 
 
 @pytest.mark.parametrize("name", ["a table", "official"])
+@pytest.mark.heavy
 def test_the_same_questions_about_other_manuals_were_not_trained_on(run, tmp_path, name):
     train = saved(tmp_path / "train.jsonl", FORMATS[name], range(3))
     gold = saved(tmp_path / "gold.jsonl", FORMATS[name], [2, 3, 4])

@@ -99,6 +99,7 @@ COUNTS = {
 @pytest.mark.parametrize(
     ("name", "encoding"), [("t.jsonl", "utf-8"), ("t.csv", "utf-8-sig"), ("t.csv", "utf-16")]
 )
+@pytest.mark.heavy
 def test_a_file_that_was_saved_again_gives_the_same_entities_and_answers(
     toy, tmp_path, saving, count, name, encoding
 ):

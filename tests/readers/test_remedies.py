@@ -342,6 +342,7 @@ TAGGED = {
 
 
 @pytest.mark.parametrize("name", TAGGED)
+@pytest.mark.heavy
 def test_a_file_of_entities(toy, tmp_path, name):
     file, content, needed = TAGGED[name]
     for path in each_saving(tmp_path / file, content):
@@ -522,6 +523,7 @@ def test_a_column_that_may_hold_no_classes_is_not_offered(toy, tmp_path, header,
         ("t.jsonl", "", '{{"translation": {{"en": "{0}", "ro": "{1}"}}}}\n', "task.target_lang=ro"),
     ],
 )
+@pytest.mark.heavy
 def test_pairs_of_sentences(toy, tmp_path, name, first, content, needed):
     pairs = [("A lamp.", "Eine Lampe."), ("A dog.", "Ein Hund.")]
     for path in each_saving(tmp_path / name, first + "".join(content.format(*pair) for pair in pairs)):

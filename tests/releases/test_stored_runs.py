@@ -30,9 +30,9 @@ SINCE_3 = ["few_labels", "ranked", "capitals", *HELD_OUT]
 ADDED_SINCE_3 = ("start_in_long", "end_in_long", "long-f1")  # to predictions and to scores
 STORED = [
     *((1, name) for name in SINCE_1),
-    *((2, name) for name in ("finished", "interrupted", *SINCE_2)),
+    *((2, name) for name in ("finished", *SINCE_2)),
     # Formats 1 and 3 have these too, so the format between them can wait for the full suite.
-    *(pytest.param(2, name, marks=HEAVY) for name in ("lora", "nq", "translation", "mood")),
+    *(pytest.param(2, name, marks=HEAVY) for name in ("interrupted", "lora", "nq", "translation", "mood")),
     *((3, name) for name in SINCE_1 + SINCE_2 + SINCE_3),
 ]
 

@@ -228,6 +228,7 @@ def test_an_edit_that_this_process_has_not_loaded_gets_a_warning(run, capfd):
     assert not warns()
 
 
+@pytest.mark.heavy
 def test_only_an_edit_makes_another_version_of_the_code(run):
     def has_note():
         return SEVERAL_CODES in Ranking(read_runs(["outputs"])).columns[0].notes
@@ -252,6 +253,7 @@ def test_only_an_edit_makes_another_version_of_the_code(run):
         ("evaluated_weights", "None", "must return a dict"),
     ],
 )
+@pytest.mark.heavy
 def test_a_hook_that_returns_the_wrong_thing_is_named_in_one_line(run, hook, value, said):
     edit("idea_method.py", "loss(self, step, first)", f"{hook}(self, *given)")
     edit("idea_method.py", "self.factor * first.loss", value)

@@ -71,6 +71,7 @@ def test_a_run_killed_at_random_and_mid_save_ends_bit_identical(toy, tmp_path, l
     assert_equal_runs(only_run(tmp_path), long)
 
 
+@pytest.mark.heavy
 def test_signals_save_and_either_loop_goes_on(command, run, tmp_path, short):
     stopped = command(SHORT, disturb(5, "SIGTERM"), status=75)
     assert "Traceback" not in stopped.stderr
@@ -83,6 +84,7 @@ def test_signals_save_and_either_loop_goes_on(command, run, tmp_path, short):
 
 
 @pytest.mark.parametrize("damage", ["flipped", "cut", "state"])
+@pytest.mark.heavy
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(run, tmp_path, short, capfd, damage):
     shutil.copytree(short.path, tmp_path / "outputs/demo" / Path(short.path).name)
     stored = only_run(tmp_path)

@@ -63,6 +63,7 @@ def test_our_own_output_is_never_taken_for_data(run, tmp_path, key):
     assert run(settings).run == run(settings).run
 
 
+@pytest.mark.heavy
 def test_a_holdout_is_not_drawn_again_from_a_changed_table(run, tmp_path, capfd):
     header, *rows = (TICKETS / "train.csv").read_text().splitlines(keepends=True)
     for name, own in {"a.csv": rows[:60], "b.csv": rows[60:]}.items():

@@ -186,6 +186,7 @@ if "tensorflow" in sys.modules:
 
 
 @pytest.mark.parametrize("cores", ["all cores", "one core"])
+@pytest.mark.heavy
 def test_an_export_keeps_to_its_cores_and_works_after_a_fork(trained, tmp_path, cores):
     assert run_script(AFTER_A_FORK, trained, cores, cwd=tmp_path).stdout.split() == ["True", "True"]
 

@@ -88,6 +88,7 @@ def outputs(toy, tmp_path_factory):
     return outputs
 
 
+@pytest.mark.heavy
 def test_every_number_is_that_of_the_runs_own_files(outputs):
     runs = [
         (json.loads((each.parent / "identity.json").read_text())["config"], json.loads(each.read_text()))
@@ -128,6 +129,7 @@ def test_every_number_is_that_of_the_runs_own_files(outputs):
         assert all(cell["verdict"] for cell in own)
 
 
+@pytest.mark.heavy
 def test_the_page_links_to_its_runs(outputs):
     links = re.findall(r'href="(\./[^"]+)"', (outputs / "paper/index.html").read_text())
     assert len(links) == 8
@@ -135,6 +137,7 @@ def test_the_page_links_to_its_runs(outputs):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+@pytest.mark.heavy
 def test_the_latex_compiles(outputs, tmp_path):
     table = (outputs / "paper/table.tex").read_text()
     assert r"Full \& 100\%" in table
@@ -144,6 +147,7 @@ def test_the_latex_compiles(outputs, tmp_path):
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True)
 
 
+@pytest.mark.heavy
 def test_compare_makes_the_same_numbers_from_the_folder(outputs):
     printed = run_command(outputs, "--table", module="experiments.compare", cwd=outputs).stdout
     for (_, column), cell in cells_in(outputs).items():
@@ -151,6 +155,7 @@ def test_compare_makes_the_same_numbers_from_the_folder(outputs):
             assert f"{float(cell['mean']):.4f} ± {float(cell['std']):.4f}" in printed
 
 
+@pytest.mark.heavy
 def test_each_run_records_its_stage(outputs):
     identities = [run.read("identity.json") for run in runs_in(outputs)]
     stages = {(stored["config"]["seed"], stored["stage"], bool(stored["tuned"])) for stored in identities}
@@ -161,6 +166,7 @@ def test_each_run_records_its_stage(outputs):
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.heavy
 def test_a_finished_study_trains_nothing_and_returns_its_runs(outputs, tmp_path):
     copy = shutil.copytree(outputs, tmp_path / "outputs")
     frame = experiments.run_study(outputs.parents[1] / "paper.yaml")
@@ -181,6 +187,7 @@ def test_a_run_may_be_a_trial_and_a_result(toy, run):
     assert cells_in(Path("outputs"))["A", "Score"]["chosen"] == "trainer.steps=0"  # the epochs had no effect
 
 
+@pytest.mark.heavy
 def test_results_is_a_frame_and_needs_no_tensorflow(outputs):
     script = (
         "import sys, experiments; frame = experiments.results(sys.argv[1]);"
@@ -207,6 +214,7 @@ def test_only_what_is_missing_trains_and_a_failed_cell_is_marked(outputs):
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.heavy
 def test_edited_data_is_trained_on_again(outputs, tmp_path):
     folder = shutil.copytree(outputs.parents[1], tmp_path / "copy")
     moved = f"output_dir={folder}/elsewhere/outputs"

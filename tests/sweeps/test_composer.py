@@ -25,6 +25,7 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.heavy
 def test_a_later_job_gets_the_config_that_its_own_command_would(command):
     earlier, later = (command.format(value).split() for value in COMMANDS[command])
     with composition.hydra_at_work() as hydra:

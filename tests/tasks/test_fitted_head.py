@@ -102,6 +102,7 @@ def test_tfidf_learns_again_when_only_a_description_changes(toy, tmp_path):
         assert baselines.scores["tfidf"]["accuracy"] == accuracy
 
 
+@pytest.mark.heavy
 def test_scores_are_fitted_too(run):
     result = run(FITTED, "task.kind=regression", "trainer.epochs=0").details
     gold = [each["gold"] for each in jsonl(f"{result['run']}/predictions/eval.jsonl")]

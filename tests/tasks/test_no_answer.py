@@ -100,6 +100,7 @@ def trained(toy, tmp_path_factory):
     return experiments.run(*toy, *command.split()), table
 
 
+@pytest.mark.heavy
 def test_the_headline_is_squads_f1_of_the_answers_that_are_given(trained, tmp_path):
     result, table = trained
     opened = f"run={result.run}", f"data.test={table}"
@@ -145,6 +146,7 @@ def other_step(result):
     return logged, threshold
 
 
+@pytest.mark.heavy
 def test_other_weights_answer_as_their_own_evaluation_scored_them(trained):
     result, (logged, threshold) = trained[0], other_step(trained[0])
     checkpoint = f"checkpoint={logged['step']}"
@@ -155,6 +157,7 @@ def test_other_weights_answer_as_their_own_evaluation_scored_them(trained):
     assert all(answer["has_answer"] == (answer["long_answer_score"] > threshold) for answer in answers)
 
 
+@pytest.mark.heavy
 def test_an_unfinished_run_answers_with_its_threshold(trained, tmp_path):
     result = trained[0]
     run = Run(str(shutil.copytree(result.run, tmp_path / "run")))
@@ -165,6 +168,7 @@ def test_an_unfinished_run_answers_with_its_threshold(trained, tmp_path):
     ]
 
 
+@pytest.mark.heavy
 def test_a_report_covers_all_folds(run, tmp_path):
     table = write(tmp_path / "manuals.jsonl", manuals())
     settings = f"task=nq data.train={table} data.folds=2 trainer.steps=0 task.max_length=64"

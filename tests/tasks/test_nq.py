@@ -332,6 +332,7 @@ def test_ready_bert_joint_records_train(task, data, tmp_path):
 
 
 @pytest.mark.hub("minilm")
+@pytest.mark.heavy
 def test_workers_prepare_what_one_process_does(data, tmp_path, monkeypatch):
     def prepared(shard_size):
         monkeypatch.setattr(NqFeaturizer, "shard_size", shard_size)
@@ -347,13 +348,14 @@ def test_workers_prepare_what_one_process_does(data, tmp_path, monkeypatch):
 
 
 @pytest.mark.hub("minilm")
+@pytest.mark.heavy
 def test_a_cut_off_gzip_or_a_bad_line_names_file_and_line(data, tmp_path, monkeypatch):
     lines = (data / "nq/simplified-nq-dev-10.jsonl").read_bytes().splitlines(keepends=True)
     cases = {
         "cut.jsonl.gz": (gzip.compress(b"".join(lines))[:-9000], r"line \d+: the gzip data is cut off"),
         "bad.jsonl": (b"".join([*lines[:6], b'{"example_id": 1\n']), "line 7: not valid JSON"),
         "part.jsonl": (b'{"document_text": "hello"}\n', "line 1: this is not a Natural Questions example"),
-        "other.jsonl": (b'{"text": "hello"}\n', "line 1: there is no column 'question', 'context'"),
+        "other.jsonl": (b'{"text": "hello"}\n', r"line 1: there is no column 'question'\. "),
     }
     for name, (content, message) in cases.items():
         # Only one error comes back through workers, which are slow to start.

@@ -34,6 +34,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize("name", [*ROWS, "mnli", "qqp", "qnli"])
+@pytest.mark.heavy
 def test_every_glue_file_reads_whole_and_unchanged(data, name):
     task = task_for("task=glue", f"task.name={name}", f"data.path={data}/glue")
     found = task.reader.native(task.config.data.path)

@@ -110,6 +110,7 @@ def test_an_empty_question_or_context_gets_an_answer(toy):
 
 @pytest.mark.parametrize("model", ["minilm", "roberta_base"])
 @pytest.mark.hub
+@pytest.mark.heavy
 def test_logits_made_from_the_labels_decode_to_the_answers(data, model):
     sizes = ["task.max_length=128", "task.doc_stride=40", "data.limit=400", "trainer.epochs=0"]
     task = task_for("task=squad", f"model={model}", f"data.eval={data}/squad/dev-v2.0-half.json", *sizes)

@@ -61,6 +61,7 @@ def test_the_others_of_keras_work(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("loop", ["custom", pytest.param("fit", marks=pytest.mark.heavy)])
+@pytest.mark.heavy
 def test_what_a_callback_logs_is_kept_and_the_weights_that_it_changes_are_scored(run, loop):
     result = run(SHORT, f"trainer.loop={loop}", "schedule=constant", callbacks("user_callbacks.Shrink"))
     history, events = Run(result.run).read("history.json"), scalars(result.run)

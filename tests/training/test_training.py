@@ -36,6 +36,7 @@ def test_the_two_loops_end_with_the_same_weights_and_logs(run, two_layers, preci
     assert {"train/examples_per_second", "eval/loss", "eval/confusion_matrix", "config"} <= logs[0].keys()
 
 
+@pytest.mark.heavy
 def test_the_speed_of_a_slow_run_is_not_rounded_away(run, monkeypatch, capfd):
     clock = SimpleNamespace(perf_counter=itertools.count(step=3000).__next__, monotonic=time.monotonic)
     monkeypatch.setattr(supervisor, "time", clock)
@@ -124,6 +125,7 @@ def test_users_callbacks_run_in_either_loop(run, tmp_path, loop):
     assert right_of_nine == pytest.approx(np.round(right_of_nine), abs=1e-5)
 
 
+@pytest.mark.heavy
 def test_a_model_that_predicts_one_class_is_called_out(run, capfd):
     run("task=glue task.name=rte data=sample trainer.steps=3 optimizer.lr=0.5 trainer.eager=true")
     assert "predicts only one class" in capfd.readouterr().err

@@ -133,6 +133,7 @@ def test_frozen_weights_stay_unchanged_and_out_of_the_checkpoints(run, toy, meth
             run(f"model.source={result.run}")
 
 
+@pytest.mark.heavy
 def test_adapters_and_lora_start_at_the_pretrained_model(run):
     plain, *tuned = (
         run(f"tuning={method} trainer.epochs=0").eval["loss"] for method in ("full", "adapter", "lora")
