@@ -128,7 +128,7 @@ class QueryFeaturizer(Featurizer[Query]):
             features,
             length=max(text.length for text in every_text),
             warnings=[TRUNCATED] * any(text.is_cut for text in every_text) + [SURPLUS] * has_surplus,
-            token_counts=self.training.tokenizer.count_tokens(features[0]["tokens"]),
+            token_counts=self.training.tokenizer.count_tokens(asked.tokens + texts[1].tokens),
         )
 
     def spell_out(self, feature: Feature) -> tuple[str, str]:

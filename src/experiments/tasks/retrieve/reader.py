@@ -9,12 +9,12 @@ from typing import NamedTuple
 from experiments.core import storage
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Facts, Skipped, Split, digest_of
-from experiments.datasets.finder import FolderLayout, find_splits, may_be_data, paths_in
+from experiments.datasets.finder import find_splits
 from experiments.datasets.reader import SAMPLES, Column, Reader, named_files
-from experiments.readers import archives, literals, split_files, text, trec
+from experiments.readers import literals, text, trec
 from experiments.readers.columns import WantedColumns, folded, spaced
 from experiments.readers.tables import Row
-from experiments.tasks.retrieve import corpus_files
+from experiments.tasks.retrieve import corpus_files, layout
 from experiments.tasks.retrieve.passages import Passage
 from experiments.tasks.retrieve.settings import RetrieveSettings
 
@@ -26,7 +26,6 @@ OPTIONAL = (
     Column("grade", ["grade", "relevance", "label", "score"], is_optional=True),
 )
 QUERY_COLUMNS = WantedColumns({"id": ["_id", "id", "qid", "query_id"], "text": ["text", "query", "question"]})
-CORPUS_NAMES, QUERIES_NAMES = ("corpus", "collection"), ("queries", "topics")
 
 
 class Query(NamedTuple):
@@ -61,48 +60,20 @@ class QueryReader(Reader[RetrieveSettings, Query]):
     def corpus_path(self) -> str | None:
         """`data.corpus`, or else the corpus that lies with the splits. None if the rows hold the passages."""
         data = self.config.data
-        folder = str(SAMPLES / self.sample) if data.sample else data.path
-        if data.corpus:
-            return data.corpus
-        if folder and storage.exists(folder) and storage.is_folder(root := self._root(folder)):
-            return _called(CORPUS_NAMES, root)
-        files = [
-            file
-            for path in (*(data.train or ()), *(data.eval or ()), *(data.test or ()))
-            for file in storage.matching(path)
-        ]
-        qrels = filter(self._is_qrels, [*files, *(storage.matching(folder) if folder else ())])
-        return next(filter(None, (_beside(file, CORPUS_NAMES) for file in qrels)), None)
-
-    def _root(self, path: str) -> str:
-        """An archive usually wraps its content in one folder."""
-        root = archives.unpacked(path, self.config.cache)
-        inner = [each for each in paths_in(root) if storage.name(each)[0] not in "._"] if root != path else []
-        return inner[0] if len(inner) == 1 and storage.is_folder(inner[0]) else root
+        return data.corpus or layout.corpus_with(
+            str(SAMPLES / self.sample) if data.sample else data.path, self.config
+        )
 
     def _is_qrels(self, path: str) -> bool:
         return trec.is_qrels(path, self.config.data.encoding)
 
     def native(self, path: str) -> list[Split]:
-        if not storage.is_folder(root := self._root(path)):
+        if not storage.is_folder(root := layout.root_of(path, self.config.cache)):
             return super().native(path)
-        apart = [self.corpus_path, _called(QUERIES_NAMES, root)]
-        files = [
-            file
-            for entry in paths_in(root)
-            if entry not in apart and not storage.name(entry).startswith(".")
-            for file in (storage.files_under(entry) if storage.is_folder(entry) else [entry])
-            if may_be_data(file) and not file.startswith(f"{self.corpus_path}/")
-        ]
-        layout = FolderLayout(
-            root,
-            [file for file in files if "qrels" in file.removeprefix(root).lower()] or files,
-            lambda file: (
-                split_files.split_named_by(file) or split_files.split_named_in_path(file.removeprefix(root))
-            ),
-            make_split=lambda name, own: Split(name, self.with_label_files(own)),
+        folder = layout.of_folder(
+            root, self.corpus_path, lambda name, files: Split(name, self.with_label_files(files))
         )
-        return find_splits(layout, path, named_files(self.config))
+        return find_splits(folder, path, named_files(self.config))
 
     def with_label_files(self, files: Sequence[str]) -> tuple[str, ...]:
         """Qrels come with the file that has their queries' texts."""
@@ -112,7 +83,7 @@ class QueryReader(Reader[RetrieveSettings, Query]):
     def _queries_of(self, qrels: str) -> str | None:
         if (named := self.settings.queries) and not storage.exists(named):
             raise UserError(f"task.queries: there is no file {named}.")
-        return named or _beside(qrels, QUERIES_NAMES)
+        return named or layout.beside(qrels, layout.QUERIES_NAMES)
 
     # From files to queries.
 
@@ -142,15 +113,13 @@ class QueryReader(Reader[RetrieveSettings, Query]):
                 f"Pass data.test={min(sources)}"
             )
         columns = dataclasses.replace(QUERY_COLUMNS, keeps_all=split.keeps_columns)
-        for row in itertools.chain(
-            *(corpus_files.rows_of(path, columns, data, "task.queries") for path in sorted(sources))
-        ):
-            texts[str(row.cells["id"])] = text.trimmed(spaced(row.cells["text"])), row.whole
+        for path in sorted(sources):
+            for row in corpus_files.rows_of(path, columns, data, "task.queries"):
+                texts[str(row.cells["id"])] = text.trimmed(spaced(row.cells["text"])), row.whole
         judged: dict[str, trec.Judged] = {}
-        for name, (where, grades) in itertools.chain(
-            *(trec.qrels(path, data.encoding).items() for path in qrels)
-        ):
-            judged.setdefault(name, trec.Judged(where, {})).grades.update(grades)
+        for path in qrels:
+            for name, (where, grades) in trec.qrels(path, data.encoding).items():
+                judged.setdefault(name, trec.Judged(where, {})).grades.update(grades)
         for name, (where, grades) in judged.items():
             asked, cells = texts.get(name, ("", None))
             yield Query(
@@ -167,20 +136,16 @@ class QueryReader(Reader[RetrieveSettings, Query]):
         query = self.example(row)
         if not query.text:
             return Skipped("rows without a question", row.where)
-        return (
-            query
-            if query.grades
-            else Skipped(f"rows without a {'file' if self.corpus_path else 'passage'}", row.where)
-        )
+        if not query.grades:
+            return Skipped(f"rows without a {'file' if self.corpus_path else 'passage'}", row.where)
+        return query
 
     def example(self, row: Row) -> Query:
         cells, name = row.cells, str(row.cells["id"])
         # The `id` of an input from Python or HTTP is its position, so its own is in the whole row.
         own_id = str(cells.get("own_id", (row.whole or {}).get("id", "")))
-        relevant, negatives = (
-            literals.texts_in(cells.get("file", cells.get("passage", ""))),
-            literals.texts_in(cells.get("negatives", "")),
-        )
+        relevant = literals.texts_in(cells.get("file", cells.get("passage", "")))
+        negatives = literals.texts_in(cells.get("negatives", ""))
         grade = trec.grade_in(str(cells["grade"]), row.where) if relevant and "grade" in cells else 1
         passages = []
         if "passage" in cells:
@@ -194,18 +159,6 @@ class QueryReader(Reader[RetrieveSettings, Query]):
 
     def describe(self, example: Query) -> Facts:
         return Facts([example.text], cells=example.cells)
-
-
-def _called(names: Sequence[str], folder: str) -> str | None:
-    return next(
-        (path for path in paths_in(folder) if storage.name(path).split(".")[0].lower() in names), None
-    )
-
-
-def _beside(qrels: str, names: Sequence[str]) -> str | None:
-    """BEIR keeps its qrels in a folder of that name, next to the queries and the corpus."""
-    folder = storage.parent(qrels)
-    return _called(names, storage.parent(folder) if storage.name(folder) == "qrels" else folder)
 
 
 def _passage(title: str, body: str) -> Passage:

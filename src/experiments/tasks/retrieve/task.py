@@ -1,25 +1,20 @@
 """Trains a sentence encoder to find the documents that are relevant to a query."""
 
 import dataclasses
-import itertools
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
-from experiments.config.schema import Config, EncoderConfig
-from experiments.core import fingerprints
+from experiments.config.schema import EncoderConfig
 from experiments.core.console import log
 from experiments.core.errors import UserError
 from experiments.datasets.examples import Split
-from experiments.datasets.locating import whole_splits
 from experiments.features import cache
 from experiments.features.features import Features
 from experiments.models import sentences
 from experiments.models.backbone import Backbone
 from experiments.models.sentences import Sentences
-from experiments.readers import text, trec
+from experiments.readers import trec
 from experiments.runs import training_rows
 from experiments.runs.folder import Run
 from experiments.tasks.encoder_task import EncoderTask
@@ -34,12 +29,10 @@ from experiments.tasks.protocols import (
     Serving,
     Start,
 )
-from experiments.tasks.retrieve import corpus_files, measures, ranker
-from experiments.tasks.retrieve.corpus import Corpus
+from experiments.tasks.retrieve import corpus_files, ranker, run_files, table_corpus
 from experiments.tasks.retrieve.corpus_files import LiveCorpus
 from experiments.tasks.retrieve.featurizer import Miner, QueryFeaturizer
 from experiments.tasks.retrieve.index import Index
-from experiments.tasks.retrieve.passages import Passage
 from experiments.tasks.retrieve.ranker import Ranker
 from experiments.tasks.retrieve.ranking import EVEN_WEIGHT
 from experiments.tasks.retrieve.reader import Query, QueryReader
@@ -55,6 +48,7 @@ if TYPE_CHECKING:
 TRAINED_DOCUMENTS = "training_documents.bin"  # the digests of those that were relevant to training queries
 COSINE_TEMPERATURE = 0.05
 RERANKER = "task.reranker"
+PROMPT_RULE = "Put `{query}` before every query, and `{document}` before every document."
 
 
 class Retrieve(EncoderTask[RetrieveSettings]):
@@ -82,43 +76,8 @@ class Retrieve(EncoderTask[RetrieveSettings]):
 
     @cached_property
     def corpus(self) -> LiveCorpus:
-        if path := self.reader.corpus_path:
-            return corpus_files.at(path, self.config)
-
-        def stamps() -> dict[str, str]:
-            return {file: fingerprints.of_stamp(file) for _, split in self._tables() for file in split.files}
-
-        return LiveCorpus("the tables' text", stamps, lambda _: self._corpus_of_tables())
-
-    def _tables(self) -> Iterator[tuple[QueryReader, Split]]:
-        """Those that hold the passages. A run that is given further questions still searches its own."""
-
-        def tables_of(config: Config) -> list[tuple[QueryReader, Split]]:
-            reader, data = QueryReader(config), config.data
-            is_named = data.path or data.train or data.eval or data.test
-            splits = (
-                whole_splits(reader, ["eval", "test", "train"][: 2 + bool(data.path or data.train)], True)
-                if is_named
-                else {}
-            )
-            return [(reader, split) for split in splits.values() if text.suffix(split.files[0]) != ".txt"]
-
-        yield from tables_of(self.config)
-        then, now = self.trained.config().data if self.trained else self.config.data, self.config.data
-        if then != now and (then.path, then.train) == (now.path, now.train):
-            with suppress(UserError):  # its validation or test file is gone
-                yield from tables_of(dataclasses.replace(self.config, data=then))
-
-    def _corpus_of_tables(self) -> Corpus:
-        rows = itertools.chain.from_iterable(reader.read(split) for reader, split in self._tables())
-        passages: dict[str, Passage] = {}
-        for passage in (passage for row in rows if isinstance(row, Query) for passage in row.passages):
-            passages[passage.document] = max(passage, passages.get(passage.document, passage))
-        if not passages:
-            raise UserError(
-                "There is nothing to search. Name a folder or a table of documents in data.corpus."
-            )
-        return corpus_files.checked(self.corpus.name, iter(passages.values()))
+        path = self.reader.corpus_path
+        return corpus_files.at(path, self.config) if path else table_corpus.of(self.config, self.trained)
 
     def fit(self, splits: Mapping[str, Split]) -> FittedTask:
         return self.load(self.trained, splits)
@@ -203,11 +162,7 @@ class Retrieve(EncoderTask[RetrieveSettings]):
             "a search model",
             text_inputs=("text",) if is_alike else (),
             prompt=prompts["query"] if is_alike else "",
-            decision_rule=""
-            if is_alike
-            else "Put `{query}` before every query, and `{document}` before every document.".format(
-                **prompts
-            ),
+            decision_rule="" if is_alike else PROMPT_RULE.format(**prompts),
             from_logits=lambda served, _: {"vectors": served["sentence_embedding"]},
             pipeline="text-retrieval",
             has_vectors=True,
@@ -222,45 +177,13 @@ class Retrieve(EncoderTask[RetrieveSettings]):
             return review(None, queries, answers)
 
     def score_file(self, path: str, gold: Split) -> Scores:
-        """A judged query that the file lacks counts as 0, as under trec_eval's -c."""
-        rankings = _rankings_in(path, self.config.data.encoding)
-        queries = [query for query in self.dataset.examples(gold) if query.grades is not None]
-        if not queries:
-            raise UserError(f"{gold.files[0]} has no judgements to score against.")
-        if not (answered := sum(query.query_id in rankings for query in queries)):
-            raise UserError(
-                f"{path} has none of the queries in {gold.files[0]}, such as {queries[0].query_id}."
-            )
-        if answered < len(queries):
-            log.warning(
-                f"{path} has no results for {len(queries) - answered:,} of the {len(queries):,} queries, "
-                "which count as 0."
-            )
-        names_files = self.reader.corpus_path and not trec.is_qrels(gold.files[0], self.config.data.encoding)
-        measured = []
-        for query in queries:
-            grades = self.corpus().with_ids(query.grades or {}) if names_files else query.grades or {}
-            spelled = {trec.spelled(name): grade for name, grade in grades.items()}
-            measured.append(measures.of_ranking(rankings.get(query.query_id or "", {}), spelled))
-        return {"examples": len(queries), **measures.mean(measured)}
-
-
-def _rankings_in(path: str, encoding: str) -> dict[str, dict[str, float]]:
-    """Of a TREC run, or of the JSON Lines that `mode=predict` writes."""
-    if text.suffix(path) != ".jsonl":
-        return trec.run(path, encoding)
-    try:
-        answers = [json.loads(line) for line in text.lines(path, encoding) if line.strip()]
-        return {
-            answer["query_id"]: {
-                trec.spelled(name): float(score) for name, score in answer["ranking"].items()
-            }
-            for answer in answers
-        }
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{path} is not as mode=predict writes it: each line needs a query_id and a ranking."
-        ) from error
+        encoding, queries = self.config.data.encoding, self.dataset.examples(gold)
+        judged = {query.query_id: query.grades for query in queries if query.query_id and query.grades}
+        if self.reader.corpus_path and not trec.is_qrels(
+            gold.files[0], encoding
+        ):  # a table may shorten names
+            judged = {name: self.corpus().with_ids(grades) for name, grades in judged.items()}
+        return run_files.score(path, encoding, judged, gold.files[0])
 
 
 TASK = Retrieve
