@@ -42,6 +42,7 @@ CANNOT_APPLY = {
     "capitals": {"export_huggingface", *ONNX},
     "nq": {"python", "server", "export_huggingface"},
     "nq_tables": {"export_huggingface"},
+    "regression": {"export_huggingface"},  # Transformers has no mean head
     **dict.fromkeys(["nq_corpus", "retrieve", "reranked"], frozenset({"export_huggingface"})),
     "translate": EXPORTS,
 }

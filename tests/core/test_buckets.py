@@ -68,12 +68,14 @@ def test_files_are_whole_and_need_no_access_to_the_bucket_itself(client, bucket)
 
 
 PREPARATION = """
-from experiments.features import preparation
-from experiments.features.encoded import Encoded
+from experiments.datasets.examples import Facts, Keyed, Split
+from experiments.features import featurizer, preparation
 from experiments.features.layout import Layout
 
-sharder = preparation.Sharder(lambda numbers: [Encoded([{"tokens": numbers}])], Layout(), shard_size=1)
-assert len(preparation.prepare("gs://bucket/features", "", lambda: range(48), sharder)) == 48
+featurizer.SHARD_SIZE = 1
+sharder = preparation.Sharder(featurizer.AsGiven(Layout()), lambda _: Facts(), Split("train", ()))
+rows = [Keyed(number, {"tokens": [number]}) for number in range(48)]
+assert preparation.prepare("gs://bucket/features", "", lambda: rows, sharder).shard_sizes == [1] * 48
 """
 
 

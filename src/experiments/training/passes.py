@@ -32,7 +32,7 @@ class Pass:
     ) -> None:
         from experiments.models import taps
 
-        self._tape, self._added = tape, added
+        self._tape, self._added, self._is_real = tape, added, batch["weights"] > 0
         self._embeddings: tuple[Tensor, Packing] | None = None
         self._output: tuple[Tensor, Packing, bool] | None = None
         with taps.tapped_by(self), dropout.as_current():
@@ -77,8 +77,11 @@ class Pass:
 
     def embedding_gradient(self, loss: Tensor | None = None) -> Tensor:
         """The gradient of each example's loss by `embeddings`. No gradient flows back through it."""
+        loss = self.loss if loss is None else loss
+        if loss.shape.rank:  # a filler row reads the first example's tokens, and must not add to its gradient
+            loss *= tf.cast(self._is_real, loss.dtype)
         with self._tape.stop_recording():
-            gradient = self._tape.gradient(self.loss if loss is None else loss, self._tapped_embeddings[0])
+            gradient = self._tape.gradient(loss, self._tapped_embeddings[0])
             return tf.stop_gradient(self._padded(tf.convert_to_tensor(gradient)))
 
     @cached_property
