@@ -26,7 +26,7 @@ from commands import DATA, OUTPUTS, ROOT, evaluate, measured, train
 
 NFCORPUS = ["task=retrieve", f"data.path={DATA / 'nfcorpus/nfcorpus.zip'}"]
 FOLDER = OUTPUTS / "retrieval_data"
-VALIDATION_QUESTIONS, TRAINING_QUESTIONS, SAMPLED_QUESTIONS = 300, 1000, 200
+VALIDATION_QUESTIONS, TRAINING_QUESTIONS, SAMPLED_QUESTIONS = 300, 500, 200
 PARAGRAPHS_PER_FILE = 20
 
 

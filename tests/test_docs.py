@@ -32,6 +32,7 @@ FOLLOWED_ELSEWHERE = (
 FILES = {
     "tickets.csv": "tickets/train.csv",
     "new.csv": "tickets/eval.csv",
+    "pile.csv": "tickets/eval.csv",
     "glue_data": "glue",
     "train.conll": "ner/train.conll",
     "dev.conll": "ner/dev.conll",
