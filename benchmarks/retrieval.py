@@ -98,6 +98,7 @@ def qed():
     command = ["task=retrieve", f"data.corpus={FOLDER}/corpus.jsonl", f"data.test={FOLDER}/dev.jsonl"]
     validation = f"data.eval={FOLDER}/validation.jsonl"
     show_first("QED, untrained", train(*command, validation, "trainer.epochs=0"))
+    show_first("QED, untrained and even", train(*command, "trainer.epochs=0"))
     show_first("QED, trained", train(*command, validation, f"data.train={FOLDER}/train.jsonl"))
     reranked = [f"data.test={FOLDER}/sample.jsonl", f"task.reranker={USUAL_RANKER}"]
     show_first("QED, untrained and reranked", train(*command, "trainer.epochs=0", *reranked))

@@ -213,6 +213,8 @@ def test_trec_qrels_and_a_table_of_files_read_as_beir_does(beir, tmp_path):
         task = task_for("task=retrieve", "data.holdout=0", *data)
         assert [query[:3] for query in examples_of(task)] == expected
         assert sorted(task.corpus().documents) == sorted(beir.texts)
+    alone = task_for("task=retrieve", "trainer.epochs=0", f"data.test={beir.folder}/qrels/test.tsv")
+    assert list(alone.dataset.for_training()) == ["test"]
     with pytest.raises(UserError, match=r"Name a table of their texts in task\.queries"):
         examples_of(task_for("task=retrieve", f"data.train={tmp_path}/judged.txt", corpus))
 

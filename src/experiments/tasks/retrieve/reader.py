@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -74,6 +74,10 @@ class QueryReader(Reader[RetrieveSettings, Query]):
             root, self.corpus_path, lambda name, files: Split(name, self.with_label_files(files))
         )
         return find_splits(folder, path, named_files(self.config))
+
+    def download(self, names: Collection[str]) -> list[Split]:
+        """There is no set to fetch, and a test set alone is enough to score an untrained model."""
+        return [] if self.config.data.test else super().download(names)
 
     def with_label_files(self, files: Sequence[str]) -> tuple[str, ...]:
         """Qrels come with the file that has their queries' texts."""
