@@ -43,7 +43,7 @@ def evaluate(*overrides):
 def measured(*overrides):
     """Seconds, and the peak of the memory that the command and its workers hold together, in MB."""
     started, peak = time.perf_counter(), 0
-    with psutil.Popen(command(*overrides), stderr=subprocess.DEVNULL) as process:
+    with psutil.Popen(command(*overrides), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(

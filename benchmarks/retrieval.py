@@ -3,7 +3,7 @@
 nfcorpus, e5   the defaults, and untrained E5, on NFCorpus
 qed            QED's dev questions against all of its paragraphs: untrained, trained, and with a reranker
 answers [RUN]  the F1 of short answers from those paragraphs as a folder, by an untrained reader or a run's
-latency        one question on that folder
+latency        one search of the table, and one whole answer from the folder
 scale          time and memory at 10,000 and 100,000 passages, with a toy encoder
 peer           encoding and a training step beside sentence-transformers, which `make bench` installs
 """
@@ -20,6 +20,7 @@ import numpy as np
 from nq_cpu import answers_of, rows_in
 
 import experiments
+from experiments.tasks.nq.settings import USUAL_RETRIEVER
 from experiments.tasks.retrieve.second_models import USUAL_RANKER
 
 from commands import DATA, OUTPUTS, ROOT, evaluate, measured, train
@@ -127,11 +128,12 @@ def median_seconds(model, questions):
 def latency():
     write_qed()
     questions = [row["question_text"] for row in rows_in("qed-dev*")[:15]]
-    untrained = [f"data.corpus={FOLDER}/folder", "trainer.epochs=0", "data.limit=1", f"output_dir={OUTPUTS}"]
-    write_rows("one.jsonl", [{"question": questions[0], "file": "0.md", "answer": "none"}])
-    for name, command in {"The search": "task=retrieve", "The whole answer": "recipe=nq_cpu"}.items():
-        run = experiments.run(command, *untrained, f"data.eval={FOLDER}/one.jsonl").run
-        print(f"{name}: {median_seconds(experiments.load(run), questions):.3f} s", flush=True)
+    for name, source, corpus in (
+        ("The search", USUAL_RETRIEVER, "corpus.jsonl"),
+        ("The whole answer", "distilbert/distilbert-base-uncased-distilled-squad", "folder"),
+    ):
+        model = experiments.load(source, f"data.corpus={FOLDER / corpus}")
+        print(f"{name}: {median_seconds(model, questions):.3f} s", flush=True)
 
 
 def scale():
