@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import http.client
 import json
-import math
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +25,7 @@ from experiments.core.errors import Interrupted, UserError
 from experiments.core.json_values import Json
 from experiments.datasets.examples import Skipped
 from experiments.datasets.reader import columns_of
-from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
+from experiments.features.layout import Feature, first_segment_lengths
 from experiments.features.padding import padded
 from experiments.features.tally import Tally
 from experiments.inference import python_inputs
@@ -225,8 +224,7 @@ def _saved_model(subject: Subject, folder: str) -> Callable[[Sequence[Any]], lis
     assert serving
 
     def run(features: Sequence[Feature]) -> list[Outputs]:
-        firsts = [feature.get(FIRST_SEGMENT_LENGTH.name, [math.inf])[0] for feature in features]
-        batch = padded([feature["tokens"] for feature in features], firsts)
+        batch = padded([feature["tokens"] for feature in features], first_segment_lengths(features))
         served = loaded.signatures["tokens"](**{name: batch[INPUTS[name]] for name in serving.inputs})
         logits = logits_in({name: tensor.numpy() for name, tensor in served.items()})
         if not logits:

@@ -10,6 +10,7 @@ from experiments.core.errors import RunFailed
 from experiments.datasets.examples import Skipped, Split
 from experiments.export.exporter import Trained
 from experiments.features.encoded import Encoded
+from experiments.features.layout import first_segment_lengths
 from experiments.features.padding import padded
 from experiments.inference import python_inputs
 from experiments.models.backbone import TrainedHead
@@ -25,8 +26,7 @@ TEXTS = [
 
 def padded_features(encoded: Iterable[Encoded | Skipped]) -> dict[str, np.ndarray]:
     features = [feature for row in encoded if isinstance(row, Encoded) for feature in row.features]
-    first_lengths = [feature.get("first_segment_length", [len(feature["tokens"])])[0] for feature in features]
-    return padded([feature["tokens"] for feature in features], first_lengths)
+    return padded([feature["tokens"] for feature in features], first_segment_lengths(features))
 
 
 def text_rows(trained: Trained) -> tuple[Sequence[tuple[str, ...]], dict[str, np.ndarray]]:

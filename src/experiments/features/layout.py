@@ -35,6 +35,10 @@ FIRST_SEGMENT_LENGTH = Field("first_segment_length")
 HAS_GOLD = Field("has_gold", "float32")
 
 
+def first_segment_lengths(features: Sequence[Feature]) -> list[float]:
+    return [feature.get(FIRST_SEGMENT_LENGTH.name, [len(feature["tokens"])])[0] for feature in features]
+
+
 @dataclass(frozen=True)
 class Layout:
     """A record holds the sequences' lengths, the fixed fields, the sequences, and then the token fields."""

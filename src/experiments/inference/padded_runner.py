@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from experiments.features import padding
-from experiments.features.layout import FIRST_SEGMENT_LENGTH, Feature
+from experiments.features.layout import Feature, first_segment_lengths
 from experiments.tasks.protocols import Outputs
 
 
@@ -24,5 +24,4 @@ class PaddedRunner:
     def logits(self, features: Sequence[Feature]) -> list[Outputs]:
         """For each feature. Those of its tokens go on into its batch's padding."""
         tokens = [feature["tokens"] for feature in features]
-        firsts = [row.get(FIRST_SEGMENT_LENGTH.name, [len(row["tokens"])])[0] for row in features]
-        return padding.by_sequence(self.run, tokens, firsts, self.batch_tokens)
+        return padding.by_sequence(self.run, tokens, first_segment_lengths(features), self.batch_tokens)

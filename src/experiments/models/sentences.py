@@ -113,10 +113,8 @@ def followed(backbone: Backbone, model: EncoderConfig, max_length: int) -> Backb
         steps["layers"].pop()
     if not (unusual := {key: value for key, value in steps.items() if value and value != ["mean"]}):
         return backbone
-    options = backbone.architecture.options | {"sentences": unusual}
     return dataclasses.replace(
-        backbone,
-        architecture=dataclasses.replace(backbone.architecture, options=options),
+        _with_settings(backbone, unusual),
         files=[*backbone.files, *files.values()] if model.pretrained else (),
         read_weights=lambda: backbone.read_weights() | (_dense_weights(files) if model.pretrained else {}),
     )
@@ -146,6 +144,10 @@ def for_search(backbone: Backbone, model: EncoderConfig, max_length: int, given:
         raise UserError(f"{model.source} leaves its prompts out of pooling, which search does not support.")
     settings = stored | {"prompt": prompts["document"], "query_prompt": prompts["query"]}
     settings |= {"keeps_length": True} if similarity != "cosine" else {}
+    return _with_settings(backbone, settings)
+
+
+def _with_settings(backbone: Backbone, settings: JsonObject) -> Backbone:
     options = backbone.architecture.options | {"sentences": settings}
     return dataclasses.replace(
         backbone, architecture=dataclasses.replace(backbone.architecture, options=options)

@@ -91,7 +91,7 @@ def _model_of(key: str, backbone: Backbone) -> bytes:
     else:
         raise UserError(
             f"{key}={backbone.name} has no trained classifier. Give a cross-encoder, such as "
-            f"{key}=cross-encoder/ms-marco-MiniLM-L6-v2, or a run that was trained on pairs of texts."
+            f"{key}={second_models.USUAL_RANKER}, or a run that was trained on pairs of texts."
         )
     signs = _signs(key, backbone, len(weights[f"{head}/bias"]))
     return graph.model(["tokens", "mask", "segments"], graph.node("MatMul", graph.dense(pooled, head), signs))

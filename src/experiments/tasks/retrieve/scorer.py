@@ -53,6 +53,10 @@ class SearchScorer(Scorer[Prediction]):
     def shown_metrics(self) -> list[str]:
         return list(measures.NAMES)
 
+    @property
+    def _weight_in_force(self) -> float:
+        return EVEN_WEIGHT if self.bm25_weight is None else self.bm25_weight
+
     def with_model(self, model: LoadedModel) -> Self:
         scorer = copy.copy(self)
         scorer.index = self.index_for(model)
@@ -66,7 +70,7 @@ class SearchScorer(Scorer[Prediction]):
         assert self.index
         evidence = self.index.evidence(metadata["question"], outputs[0]["vectors"], metadata["own_id"])
         corpus, depth = evidence.corpus, max(SHOWN_PASSAGES, self.top_candidates if self.reranker else 0)
-        weight = EVEN_WEIGHT if self.bm25_weight is None else self.bm25_weight
+        weight = self._weight_in_force
         answer = {key: metadata[key] for key in ("id", "query_id", "question")}
         answer |= self._results(corpus, metadata["question"], evidence.ranking(weight, depth))
         if self.bm25_weight is None:
@@ -168,7 +172,7 @@ class SearchScorer(Scorer[Prediction]):
             {name for answer in predictions for name in answer.get(key, ())}
             for key in ("not_in_corpus", "trained_on")
         )
-        weight = EVEN_WEIGHT if self.bm25_weight is None else self.bm25_weight
+        weight = self._weight_in_force
         reranking = (
             f", and the reranker orders the best {self.top_candidates:,} again" if self.reranker else ""
         )

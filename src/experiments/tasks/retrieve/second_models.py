@@ -41,7 +41,8 @@ def backbone_of(
     unset: dict[str, Any] = dict.fromkeys(("revision", "dropout", "head_dropout", "vocab", "lowercase"))
     model = EncoderConfig(kind="encoder", source=source, pretrained=True, own_length=True, **unset)
     try:
-        return adapt(open_backbone(model), model) if adapt else open_backbone(model)
+        backbone = open_backbone(model)
+        return adapt(backbone, model) if adapt else backbone
     except UserError as error:
         first_line = str(error).partition("\n")[0]
         raise UserError(f"{key} cannot be used: {first_line.replace('model.source=', '')}") from error
